@@ -1,0 +1,6 @@
+"""Zebrafish embryo staging and egg scoring on JAX. The public names load on first use."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

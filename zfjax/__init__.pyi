@@ -1,0 +1,23 @@
+from .api.eggs import detect_eggs as detect_eggs
+from .api.eggs import score_eggs as score_eggs
+from .api.eggs import train_eggs as train_eggs
+from .api.inspection import inspect as inspect
+from .api.simulation import simulate as simulate
+from .api.simulation import synthetic_gastrula as synthetic_gastrula
+from .api.stacks import find_nuclei as find_nuclei
+from .api.stacks import project as project
+from .api.staging import align as align
+from .api.staging import compare as compare
+from .api.staging import stage as stage
+from .api.staging import train as train
+from .eggs.classifier import load_classifier as load_classifier
+from .errors import InputError as InputError
+from .errors import TrainingError as TrainingError
+from .errors import ZfjaxError as ZfjaxError
+from .io.clouds import read_movie as read_movie
+from .io.options import Reading as Reading
+from .ops.neighbours import count_within as count_within
+from .ops.neighbours import nearest_neighbours as nearest_neighbours
+from .staging.stager import load_stager as load_stager
+
+__version__: str

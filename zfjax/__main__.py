@@ -1,0 +1,3 @@
+from zfjax.cli.main import main
+
+main()

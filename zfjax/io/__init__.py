@@ -1,0 +1,1 @@
+"""Files to NumPy and back. Units and axis order are settled here and nowhere else."""

@@ -1,0 +1,87 @@
+"""A table's cells as numbers and text, with errors that name the row."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from zfjax.errors import InputError
+
+_NO_VALUE = ("", "ø", "nan", "na", "n/a", "none", "null")
+# What a spreadsheet would run as a formula. `write_csv` puts an apostrophe before such text.
+FORMULA_START = r"'*[=+\-@\t\r]"
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    frame: pd.DataFrame  # indexed by the row numbers that the user sees
+    separator: str | None
+
+    @classmethod
+    def without_empty_rows(cls, name: str, frame: pd.DataFrame, separator: str | None) -> "Cells":
+        for column in frame:
+            if not pd.api.types.is_numeric_dtype(frame[column]):
+                text = frame[column].astype("str").str.strip()
+                frame[column] = text.mask(text == "")
+        return cls(name, frame.dropna(how="all"), separator)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.frame
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def refuse(self, wrong: np.ndarray | pd.Series, column: str, why: str) -> NoReturn:
+        first = int(np.argmax(np.asarray(wrong)))
+        cell = self.frame[column].iloc[first]
+        shown = "empty" if pd.isna(cell) else f"'{str(cell)[:80]}'"
+        raise InputError(f"{self.name}, row {self.frame.index[first]}: {column} is {shown}; {why}.")
+
+    def texts(self, column: str, required: bool = True) -> list[str]:
+        """Empty where an optional cell or column is missing."""
+        if column not in self:
+            return [""] * len(self)
+        text = self.frame[column].astype("str").fillna("")
+        if required and (text == "").any():
+            self.refuse(text == "", column, "fill it in or remove the row")
+        return text.str.replace(f"^'({FORMULA_START})", r"\1", regex=True).tolist()
+
+    def numbers(self, column: str, required: bool = True) -> Float[np.ndarray, " rows"]:
+        """NaN where an optional cell or column is missing."""
+        if column not in self:
+            return np.full(len(self), np.nan)
+        cells = self.frame[column]
+        missing = cells.isna().to_numpy()
+        if not pd.api.types.is_numeric_dtype(cells):
+            missing = missing | cells.str.lower().isin(_NO_VALUE).to_numpy()
+            cells = pd.to_numeric(self._with_decimal_points(column), errors="coerce")
+        values = cells.to_numpy(np.float64, na_value=np.nan)
+        wrong = ~np.isfinite(values) & (required | ~missing)
+        if wrong.any():
+            self.refuse(wrong, column, "put a number there or remove the row")
+        return values
+
+    def integers(self, column: str, missing: int | None = None) -> Int[np.ndarray, " rows"]:
+        """Whole numbers. An empty cell is an error, unless `missing` stands in for it."""
+        if column in self and self.frame[column].dtype.kind in "iu" and not self.frame[column].hasnans:
+            return self.frame[column].to_numpy(np.int64)
+        values = np.nan_to_num(self.numbers(column, required=missing is None), nan=missing or 0)
+        wrong = (values != np.rint(values)) | (np.abs(values) > 2**53)
+        if wrong.any():
+            self.refuse(wrong, column, "it must be a whole number")
+        return values.astype(np.int64)
+
+    def _with_decimal_points(self, column: str) -> pd.Series:
+        text = self.frame[column].str.replace("−", "-")
+        comma = text.str.contains(",", regex=False, na=False)
+        if comma.any():
+            could_be_thousands = (
+                self.separator != ";" and text[comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
+            )
+            if could_be_thousands or text.str.contains(".", regex=False, na=False).any():
+                why = "its comma could mark decimals or thousands, so save the column without thousands separators"
+                self.refuse(comma, column, why)
+        return text.str.replace(",", ".")
