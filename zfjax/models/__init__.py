@@ -1,0 +1,1 @@
+"""Linen modules with named layers, and their pretrained weights."""

@@ -1,0 +1,114 @@
+"""The parts that the CNNs share."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from zfjax.ops import device
+from zfjax.ops.convolution import convolve
+
+Stage = Callable[[Array, bool], Array]
+
+
+class Conv(nn.Module):
+    features: int
+    size: int = 3
+    stride: int = 1
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "images _ _ _"]) -> Float[Array, "images _ _ features"]:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        x = convolve(x, self.param("kernel", nn.initializers.he_uniform(), shape), self.stride)
+        if self.use_bias:
+            x = (
+                x
+                + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)[
+                    None, None, None
+                ]
+            )
+        return x
+
+
+class NormedConv(nn.Module):
+    features: int
+    size: int = 3
+    stride: int = 1
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "images _ _ _"], train: bool) -> Float[Array, "images _ _ features"]:
+        x = Conv(self.features, self.size, self.stride, use_bias=False, name="conv")(x)
+        norm = nn.BatchNorm(not train, momentum=0.9, epsilon=self.epsilon, dtype=x.dtype, name="norm")
+        return norm(x.reshape(-1, self.features)).reshape(x.shape)
+
+
+def linear_output(outputs: int) -> nn.Dense:
+    """It starts at zero, so that the first steps do not wreck pretrained layers."""
+    return nn.Dense(outputs, kernel_init=nn.initializers.zeros, name="output")
+
+
+class AverageHead(nn.Module):
+    """Global average pooling, then one linear layer."""
+
+    outputs: int
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "images _ _ _"], train: bool) -> Float[Array, "images outputs"]:
+        pooled = x.astype(jnp.float32).mean((1, 2))
+        return linear_output(self.outputs)(nn.Dropout(self.dropout, deterministic=not train)(pooled))
+
+
+class DenseHead(nn.Module):
+    """Fully connected layers on the flattened maps, each followed by dropout."""
+
+    outputs: int
+    widths: tuple[int, ...]
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "images _ _ _"], train: bool) -> Float[Array, "images outputs"]:
+        x = x.reshape(len(x), -1)
+        for n, width in enumerate(self.widths, 1):
+            dense = nn.Dense(
+                width,
+                dtype=device.activation_dtype(),
+                kernel_init=nn.initializers.he_uniform(),
+                name=f"fc{n}",
+            )
+            x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(dense(x)))
+        return linear_output(self.outputs)(x.astype(jnp.float32))
+
+
+class StagedNetwork(nn.Module):
+    """A chain of named stages and a head. Each stage's variables lie under its name, so any prefix can be frozen."""
+
+    outputs: int = 1
+    STAGES: ClassVar[tuple[str, ...]]
+    # Grey values from 0 to 1 become one channel per entry.
+    MEAN: ClassVar[tuple[float, ...]] = (0.485, 0.456, 0.406)
+    DEVIATION: ClassVar[tuple[float, ...]] = (0.229, 0.224, 0.225)
+    HUB_MODEL: ClassVar[str | None] = None
+
+    def stage(self, name: str) -> Stage:
+        raise NotImplementedError
+
+    def torch_names(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        """What PyTorch checkpoints may call the layer at `path`."""
+        return ()
+
+    def normalise(self, grey: Float[Array, "images height width"]) -> Float[Array, "images height width _"]:
+        return jnp.stack(
+            [(grey - mean) / scale for mean, scale in zip(self.MEAN, self.DEVIATION, strict=True)], -1
+        )
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False, stages: tuple[str, ...] | None = None) -> Array:
+        """Runs `stages`, or by default all of them and the head, on normalised images or earlier stages' maps."""
+        for name in (*self.STAGES, "head") if stages is None else stages:
+            x = self.stage(name)(x, train)
+        return x

@@ -1,0 +1,106 @@
+"""Clouds of any size in one flat array, and random samples of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+
+class CloudStore(NamedTuple):
+    points: Float[Array, "_ 3"]
+    start: Int[Array, " _"]
+    count: Int[Array, " _"]
+
+
+def padded_size(size: int, least: int = 1) -> int:
+    """The next power of two, so that inputs of many sizes share a few compiled programs."""
+    return max(least, 1 << (size - 1).bit_length())
+
+
+def canonical(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points 3"]:
+    """The cloud about its centroid, innermost point first: the same for any origin and order of rows."""
+    centred = cloud - np.einsum("pd->d", cloud, dtype=np.float64) / len(cloud)
+    squared = np.einsum("pd,pd->p", centred, centred)
+    # A slight tilt orders the points that symmetry leaves equally far out.
+    tilt = centred @ np.array([1.0, np.e, np.pi]) * 1e-7 * np.sqrt(squared.mean())
+    return centred.take(np.argsort(squared + tilt), axis=0).astype(np.float32)
+
+
+def store_clouds(clouds: Sequence[np.ndarray], padded: bool = False) -> CloudStore:
+    """Canonical forms of `clouds` on the device. Stores that are `padded` come in only a few shapes."""
+    total = sum(map(len, clouds))
+    count = np.zeros(padded_size(len(clouds), 512) if padded else len(clouds), np.int32)
+    count[: len(clouds)] = [len(cloud) for cloud in clouds]
+    start = np.cumsum(count, dtype=np.int32) - count
+    points = np.zeros((padded_size(total, 1 << 15) if padded else total, 3), np.float32)
+    for cloud, first in zip(clouds, start, strict=False):
+        points[first : first + len(cloud)] = canonical(cloud)
+    return CloudStore(*jax.device_put((points, start, count)))
+
+
+def rms_radius(cloud: Float[np.ndarray, "points 3"]) -> float:
+    centred = cloud - np.einsum("pd->d", cloud, dtype=np.float64) / len(cloud)
+    return float(np.sqrt(np.vdot(centred, centred) / len(cloud)))
+
+
+def sample_rows(key: PRNGKeyArray, count: Int[Array, ""], size: int) -> Int[Array, " size"]:
+    """`size` distinct rows of `count`, each as likely as any other; all rows, repeated, if there are fewer.
+
+    One row is drawn from each of `size` equal runs, which needs no sort.
+    """
+    slot = jnp.arange(size + 1)
+    edge = slot * (count // size) + slot * (count % size) // size
+    draw = jax.random.uniform(key, (size + 1,))
+    within = (draw[1:] * jnp.diff(edge)).astype(jnp.int32)
+    return (edge[:-1] + within + (draw[0] * count).astype(jnp.int32)) % count
+
+
+def random_rotation(key: PRNGKeyArray) -> Float[Array, "3 3"]:
+    """A rotation drawn evenly from all rotations, through a unit quaternion."""
+    quaternion = jax.random.normal(key, (4,))
+    w, x, y, z = quaternion / jnp.linalg.norm(quaternion)
+    return 2 * jnp.array(
+        [
+            [0.5 - y * y - z * z, x * y - z * w, x * z + y * w],
+            [x * y + z * w, 0.5 - x * x - z * z, y * z - x * w],
+            [x * z - y * w, y * z + x * w, 0.5 - x * x - y * y],
+        ]
+    )
+
+
+def random_stretch(key: PRNGKeyArray, amount: float) -> Float[Array, "3 3"]:
+    """A random rotation, after which each axis is scaled by up to `amount` either way."""
+    rotation_key, scale_key = jax.random.split(key)
+    return random_rotation(rotation_key) * jax.random.uniform(
+        scale_key, (1, 3), minval=1 - amount, maxval=1 + amount
+    )
+
+
+def sample_cloud(
+    key: PRNGKeyArray, store: CloudStore, cloud: Int[Array, ""], size: int, stretch: float = 0.0
+) -> Float[Array, "size 3"]:
+    """`size` random points of one cloud, at a random orientation."""
+    rows_key, stretch_key, rotation_key = jax.random.split(key, 3)
+    points = store.points[store.start[cloud] + sample_rows(rows_key, store.count[cloud], size)]
+    transform = random_rotation(rotation_key)
+    if stretch:
+        transform = jnp.matmul(random_stretch(stretch_key, stretch), transform, precision="highest")
+    return jnp.matmul(points, transform, precision="highest")
+
+
+def upright(points: Float[Array, "size 3"]) -> Float[Array, "size 3"]:
+    """Turned onto their principal axes, which leaves a network only flips to learn to ignore."""
+    with jax.default_matmul_precision("highest"):
+        return points @ jnp.linalg.eigh(points.T @ points)[1]
+
+
+def jitter(
+    key: PRNGKeyArray, points: Float[Array, "size 3"], count: Int[Array, ""], deviation: float
+) -> Float[Array, "size 3"]:
+    """Noise on a sample of a cloud of `count` points. Copies of one point move together."""
+    size = len(points)
+    noise = jax.random.uniform(key, points.shape, minval=-1, maxval=1) * deviation * 3**0.5
+    return points + noise[jnp.arange(size) * jnp.minimum(count, size) // size]

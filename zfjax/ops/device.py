@@ -1,0 +1,53 @@
+"""What the default device is, and which number format is fastest on it."""
+
+import functools
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cpu_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_device() -> str:
+    if on_cpu():
+        return f"CPU, {cpu_cores()} cores"
+    return f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
+
+
+def cuda_generation() -> int:
+    """The major compute capability of an NVIDIA GPU (9 is Hopper); 0 for any other device."""
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return int(major) if major.isdigit() else 0
+
+
+@functools.cache
+def fast_dtype() -> DTypeLike:
+    """bfloat16 where the hardware multiplies it natively, else float32. ZFJAX_FLOAT32=1 forces float32."""
+    if os.environ.get("ZFJAX_FLOAT32") == "1":
+        return jnp.float32
+    if on_cpu():
+        cpuinfo = Path("/proc/cpuinfo")
+        native = cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    else:
+        native = jax.default_backend() == "tpu" or cuda_generation() >= 8
+    return jnp.bfloat16 if native else jnp.float32
+
+
+def activation_dtype() -> DTypeLike:
+    """The format of values between layers. On a CPU only the inputs of a product gain from bfloat16."""
+    return jnp.float32 if on_cpu() else fast_dtype()
+
+
+def matmul(a: Float[Array, "..."], b: Float[Array, "..."], dtype: DTypeLike) -> Float[Array, "..."]:
+    """`a @ b` with inputs rounded to `dtype`, summed in float32."""
+    return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)

@@ -1,0 +1,35 @@
+"""Many launches of a compiled program, side by side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from zfjax.ops.device import cpu_cores, on_cpu
+from zfjax.progress import progress_bar
+
+
+def compute_each(compute: Callable[[Any], Any], items: Sequence[Any] | Any, title: str) -> Iterator[Any]:
+    """`compute(item)` as NumPy for each item in order. Small programs fill a CPU only side by side."""
+    threads = min(cpu_cores(), 8)
+    with ThreadPoolExecutor(threads) as pool, progress_bar(None, title, "item", total=len(items)) as bar:
+        for first in range(0, len(items), 8 * threads):
+            for result in pool.map(
+                lambda item: jax.device_get(compute(item)), items[first : first + 8 * threads]
+            ):
+                bar.update()
+                yield result
+
+
+def in_batches(compute: Callable[[np.ndarray], Any], items: np.ndarray, size: int, title: str) -> Any:
+    """`compute` over `items`, always `size` at a time so that it compiles once. It may return a tree of arrays."""
+    batches = np.resize(np.arange(len(items)), (-(-len(items) // size), size))
+    results = compute_each(lambda rows: compute(items[rows]), batches, title)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(items)], *results)
+
+
+def images_per_launch(pixels: int) -> int:
+    """As many images of that many pixels as stay in a CPU's cache, or fill an accelerator."""
+    return max(1, (200_000 if on_cpu() else 6_000_000) // pixels)

@@ -1,0 +1,120 @@
+"""PointNet's core: the same ReLU network on every point, then the maximum of each channel.
+
+A maximum passes gradient to one point per channel, so the dense backward pass is nearly all zeros.
+Here the winners are found without gradients, and only they are differentiated.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from zfjax.ops import device
+from zfjax.ops.packed_maxima import pack, row_mask, unpack_row
+
+# A kernel and its bias. A kernel with a leading axis differs from cloud to cloud.
+Layer = tuple[Float[Array, "..."], Float[Array, " _"]]
+Way = Literal["by_cloud", "hopper", "xla"]
+
+
+def pooled_mlp(
+    layers: Sequence[Layer],
+    points: Float[Array, "clouds points inputs"],
+    way: Way | None = None,
+    dtype: DTypeLike | None = None,
+) -> Float[Array, "clouds channels"]:
+    """`relu(... relu(points @ k0 + b0) ... @ kn + bn).max(axis=1)`, in the device's fastest way.
+
+    `dtype` is the format in which winners are sought. The last kernel is shared by all clouds.
+    """
+    dtype = dtype or device.fast_dtype()
+    *thin, (kernel, bias) = layers
+    return jax.nn.relu(_maxima(way or _fastest_way(kernel, dtype), dtype, thin, kernel, points) + bias[None])
+
+
+def _fastest_way(kernel: Array, dtype: DTypeLike) -> Way:
+    if device.on_cpu():
+        return "by_cloud"
+    fits_tiles = kernel.shape[0] in (64, 128) and kernel.shape[1] % 128 == 0
+    return "hopper" if device.cuda_generation() == 9 and dtype == jnp.bfloat16 and fits_tiles else "xla"
+
+
+def _hidden(layers: Sequence[Layer], x: Array, dtype: DTypeLike) -> Array:
+    for kernel, bias in layers:
+        # Coordinates keep their precision: a layer with three inputs costs next to nothing.
+        product = device.matmul(x, kernel, dtype if x.shape[-1] > 3 else jnp.float32)
+        x = jax.nn.relu(product + jnp.broadcast_to(bias, product.shape)).astype(dtype)
+    return x
+
+
+def _by_cloud(
+    reduce: Callable[[Array], Array], dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
+) -> Array:
+    """One cloud at a time, so that a CPU keeps the scores in its cache."""
+    kernel = kernel.astype(dtype)
+
+    def one(cloud: Array) -> Array:
+        own = [(k[cloud] if k.ndim == 3 else k, b) for k, b in thin]
+        return reduce(device.matmul(_hidden(own, points[cloud], dtype), kernel, dtype))
+
+    return jax.lax.map(one, jnp.arange(len(points)))
+
+
+def _by_kernel(dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array) -> Array:
+    from zfjax.ops.pooling_kernel import packed_maxima  # Pallas is slow to import
+
+    return packed_maxima(_hidden(thin, points, dtype), kernel.astype(dtype))
+
+
+def _winners(
+    way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
+) -> Int[Array, "clouds channels"]:
+    count = points.shape[1]
+    if way == "xla":
+        return jnp.argmax(_hidden(thin, points, dtype) @ kernel.astype(dtype), axis=1)
+    if way == "hopper":
+        packed = _by_kernel(dtype, thin, kernel, points)
+        return jnp.minimum(unpack_row(packed, row_mask(max(count, 128))), count - 1)
+
+    def packed_maximum(scores: Array) -> Array:
+        rows = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+        # A packed zero would be subnormal, and a CPU flushes those.
+        return pack(scores + 1e-30, rows, row_mask(count)).max(0)
+
+    return unpack_row(_by_cloud(packed_maximum, dtype, thin, kernel, points), row_mask(count))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _maxima(way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array) -> Array:
+    """With no gradient wanted, the search's own maxima are the answer."""
+    if way == "xla":
+        return device.matmul(_hidden(thin, points, dtype), kernel, dtype).max(1)
+    if way == "hopper":
+        return _by_kernel(dtype, thin, kernel, points)
+    return _by_cloud(lambda scores: scores.max(0), dtype, thin, kernel, points)
+
+
+def _maxima_forward(
+    way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
+) -> tuple[Array, Callable]:
+    winners = _winners(way, dtype, thin, kernel, points)
+    gradient_dtype = jnp.float32 if way == "by_cloud" else dtype
+
+    def pick(rows: Array) -> Array:
+        return jnp.take_along_axis(rows, winners[..., None], axis=1, mode="promise_in_bounds")
+
+    def at_winners(thin: Sequence[Layer], kernel: Array, points: Array) -> Array:
+        if points.shape[1] < kernel.shape[1]:
+            hidden = pick(_hidden(thin, points, gradient_dtype))
+        else:
+            hidden = _hidden(thin, pick(points), gradient_dtype)
+        return (hidden.astype(jnp.float32) * kernel.T[None]).sum(-1)
+
+    return jax.vjp(at_winners, thin, kernel, points)
+
+
+_maxima.defvjp(_maxima_forward, lambda way, dtype, pull_back, cotangent: pull_back(cotangent))

@@ -1,0 +1,42 @@
+"""Turning, flipping, scaling and shifting square images on the device."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt8
+
+PAPER_SHIFT = 5 / 224  # of the image's side
+
+
+def warp(
+    image: UInt8[Array, "px px"],
+    degrees: ArrayLike,
+    flip: ArrayLike,
+    scale: ArrayLike = 1.0,
+    shift: tuple[ArrayLike, ArrayLike] = (0.0, 0.0),
+) -> Float[Array, "px px"]:
+    """Grey values from 0 to 1: flipped top to bottom if asked, then turned anticlockwise, scaled and shifted (y, x)."""
+    centre = (len(image) - 1) / 2
+    y, x = (
+        (grid - centre - moved) / scale
+        for grid, moved in zip(jnp.indices(image.shape, jnp.float32), shift, strict=True)
+    )
+    cos, sin = jnp.cos(jnp.deg2rad(degrees)), jnp.sin(jnp.deg2rad(degrees))
+    source = [centre + jnp.where(flip, -1, 1) * (cos * y + sin * x), centre + cos * x - sin * y]
+    return jax.scipy.ndimage.map_coordinates(image.astype(jnp.float32), source, order=1, mode="nearest") / 255
+
+
+def augment(key: PRNGKeyArray, image: UInt8[Array, "px px"], kind: str) -> Float[Array, "px px"]:
+    """`paper`: reflection, scale 0.9 to 1, rotation up to 180°, ±5 px in 224. `any`: also all rotations, and contrast."""
+    if kind == "none":
+        return image / jnp.float32(255)
+    turn, flip, scale, y, x, gamma, gain = jax.random.uniform(key, (7,))
+    shift = PAPER_SHIFT * len(image) * (2 * jnp.stack([y, x]) - 1)
+    if kind == "paper":
+        return warp(image, 180 * turn, flip < 0.5, 0.9 + 0.1 * scale, (shift[0], shift[1]))
+    grey = warp(image, 360 * turn, flip < 0.5, 0.92 + 0.16 * scale, (shift[0], shift[1]))
+    return (grey + 0.5 * (gamma - 0.5) * grey * (1 - grey)) * (0.9 + 0.2 * gain)
+
+
+def turns(image: UInt8[Array, "px px"], count: int) -> Float[Array, "count px px"]:
+    """The image at evenly spaced angles, every other one flipped, for a prediction to average."""
+    return jax.vmap(lambda n: warp(image, n * 360 / count, n % 2 == 1))(jnp.arange(count))

@@ -1,0 +1,1 @@
+"""One trainer for every model. It knows nothing of embryos or eggs."""

@@ -1,0 +1,59 @@
+"""Orbax checkpoints of a run in progress."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from zfjax.errors import InputError
+
+
+class Checkpoints:
+    """A folder that keeps the newest whole checkpoint, named by its step. `None` keeps nothing."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder and folder.resolve()
+        self.least_interval_s = float(os.environ.get("ZFJAX_CHECKPOINT_SECONDS", 20))
+        self.due = time.monotonic() + self.least_interval_s
+
+    def restore(self, like: PyTree) -> tuple[int, PyTree]:
+        """The newest step and its tree, or step 0 and `like` itself."""
+        saved = self.folder.iterdir() if self.folder and self.folder.exists() else []
+        newest = max((path for path in saved if path.name.isdigit()), key=lambda p: int(p.name), default=None)
+        if newest is None:
+            return 0, like
+        import orbax.checkpoint as ocp  # slow to import, and short runs never need it
+
+        leaves, structure = jax.tree.flatten(like)
+        try:
+            with ocp.StandardCheckpointer() as checkpointer:
+                restored = checkpointer.restore(newest, [np.empty(x.shape, x.dtype) for x in leaves])
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            raise InputError(
+                f"{newest}: this checkpoint is damaged. Give --overwrite to start again."
+            ) from error
+        return int(newest.name), jax.tree.unflatten(structure, restored)
+
+    def save_if_due(self, step: int, tree: PyTree) -> None:
+        if self.folder is None or time.monotonic() < self.due:
+            return
+        import orbax.checkpoint as ocp
+
+        started = time.monotonic()
+        with ocp.StandardCheckpointer() as checkpointer:
+            try:
+                # Orbax writes beside the target and renames it when whole.
+                checkpointer.save(self.folder / str(step), jax.device_get(jax.tree.leaves(tree)))
+                checkpointer.wait_until_finished()
+            except ValueError as error:  # how TensorStore reports a full disk
+                raise OSError(f"{self.folder}: the checkpoint could not be written") from error
+        for older in self.folder.iterdir():
+            if older.name != str(step):
+                shutil.rmtree(older)
+        # Large models save less often, so that saving stays a small share of the run.
+        now = time.monotonic()
+        self.due = now + self.least_interval_s * max(1, now - started)

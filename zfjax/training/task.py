@@ -1,0 +1,41 @@
+"""What the trainer needs to know of a model and its data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from zfjax.training.folds import Fold
+
+
+class Variables(NamedTuple):
+    """One fold's model: `params` get gradients, and `state` (scaling, batch statistics) does not."""
+
+    params: Any
+    state: Any
+
+
+@dataclass(frozen=True)
+class Task:
+    """A learning problem, as functions of one fold.
+
+    `shared` holds what all folds read and none changes: the data, and any frozen weights.
+    """
+
+    # (key, fold) -> first variables. Anything measured on the data must come from `fold.train`.
+    init: Callable[[PRNGKeyArray, Fold], Variables]
+    # (key, shared, rows) -> batch. Sampling and augmentation go here, and run on the device.
+    draw: Callable[[PRNGKeyArray, PyTree, Int[Array, " batch"]], PyTree]
+    # (variables, shared, batch, key) -> (loss, next state)
+    loss: Callable[[Variables, PyTree, PyTree, PRNGKeyArray], tuple[Float[Array, ""], PyTree]]
+    optimizer: optax.GradientTransformation
+    # `vmap` turns convolutions into slow grouped ones, so such tasks are unrolled over folds instead.
+    convolutional: bool = False
+
+
+def warmup_cosine(peak: float, steps: int) -> optax.Schedule:
+    """A rate that rises for the first 5 % of `steps` and then falls to nearly nothing."""
+    warmup = steps // 20
+    return optax.warmup_cosine_decay_schedule(peak / 20, peak, warmup, steps, peak / 100)
