@@ -1,0 +1,1 @@
+"""The backward simulation and the synthetic data."""

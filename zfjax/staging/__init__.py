@@ -1,0 +1,1 @@
+"""Hours post fertilisation from nuclei clouds or images."""

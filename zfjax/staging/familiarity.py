@@ -1,0 +1,100 @@
+"""Whether a frame looks like anything that the model was trained on, and if not, why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from scipy.spatial.distance import cdist
+
+from zfjax.ops.clouds import rms_radius
+from zfjax.staging.invariant import cloud_views
+
+MOST_EXAMPLES = 600
+SIZE_MARGIN = 1.4
+# How many times farther than almost any held-out frame a frame must lie to be flagged.
+DISTANCE_MARGIN = 1.3
+FEWEST_NUCLEI = 5
+
+
+class Familiarity(NamedTuple):
+    examples: Float[np.ndarray, "examples traits"]  # whitened
+    whitening: Float[np.ndarray, "traits traits"]
+    limit: Float[np.ndarray, ""]
+    radius_um: Float[np.ndarray, " 2"]  # the least and greatest RMS radius; 0 for images
+
+
+def _cloud_traits(clouds: Sequence[np.ndarray], detected: float = 1.0) -> Float[np.ndarray, "frames traits"]:
+    views = cloud_views(clouds, [detected] * 2, points=1024)
+    shape = [np.concatenate([view.mean((0, 1)), view.std((0, 1))]) for view in views]
+    return np.column_stack([shape, np.log([rms_radius(cloud) + 1e-9 for cloud in clouds])])
+
+
+def _image_traits(images: Sequence[np.ndarray]) -> Float[np.ndarray, "frames traits"]:
+    """Brightness, its spread and the strength of edges, ring by ring, so that no rotation matters."""
+    side = len(images[0]) // 4
+    y, x = np.mgrid[:side, :side] - (side - 1) / 2
+    rings = (np.hypot(x, y).ravel() * 16 // side == np.arange(8)[:, None]).astype(np.float32)
+    rings /= rings.sum(1, keepdims=True)
+
+    def traits(image: np.ndarray) -> np.ndarray:
+        small = image[: 4 * side, : 4 * side].reshape(side, 4, side, 4).mean((1, 3), dtype=np.float32) / 255
+        mean, square, edges = (rings @ v.ravel() for v in (small, small**2, np.hypot(*np.gradient(small))))
+        return np.concatenate([mean, np.sqrt((square - mean**2).clip(0)), 4 * edges])
+
+    return np.array([traits(image) for image in images])
+
+
+def learn_familiarity(
+    inputs: Sequence[np.ndarray], embryos: Shaped[np.ndarray, " frames"], are_clouds: bool
+) -> Familiarity:
+    """Distances are measured in units of how much one embryo differs from the nearest other."""
+    rows = np.unique(np.linspace(0, len(inputs) - 1, MOST_EXAMPLES).astype(int))
+    inputs, embryos = [inputs[n] for n in rows], embryos[rows]
+    if are_clouds:  # missed nuclei are normal
+        traits, embryos = np.vstack([_cloud_traits(inputs), _cloud_traits(inputs, 0.75)]), np.tile(embryos, 2)
+        radii = [rms_radius(cloud) for cloud in inputs]
+    else:
+        traits, radii = _image_traits(inputs), [0.0]
+
+    def to_other_embryos(whitened: np.ndarray) -> np.ndarray:
+        return np.where(embryos[:, None] == embryos, np.inf, cdist(whitened, whitened))
+
+    spread = traits.std(0) + 1e-3
+    difference = (traits - traits[to_other_embryos(traits / spread).argmin(1)]) / spread
+    covariance = difference.T @ difference / len(difference)
+    values, vectors = np.linalg.eigh(covariance + np.diag(0.2 * covariance.diagonal() + 1e-3))
+    whitening = vectors / np.sqrt(values) / spread[:, None]
+    limit = DISTANCE_MARGIN * np.quantile(to_other_embryos(traits @ whitening).min(1), 0.99)
+    return Familiarity(
+        np.float32(traits @ whitening), whitening, np.array(limit), np.array([min(radii), max(radii)])
+    )
+
+
+def flag_unfamiliar(known: Familiarity, inputs: Sequence[np.ndarray], are_clouds: bool) -> list[str]:
+    """A reason for each frame that is unlike the training data, and "" for the others."""
+    traits = _cloud_traits(inputs) if are_clouds else _image_traits(inputs)
+    strange = ~(cdist(traits @ known.whitening, known.examples).min(1) <= known.limit)
+
+    def reason(frame: np.ndarray, is_strange: bool) -> str:
+        if not are_clouds:
+            return (
+                "unlike the training images: another microscope, framing, species or stage"
+                if is_strange
+                else ""
+            )
+        if len(frame) < FEWEST_NUCLEI:
+            return "too few nuclei"
+        radius, (least, greatest) = rms_radius(frame), known.radius_um
+        if not least / SIZE_MARGIN <= radius <= greatest * SIZE_MARGIN:
+            return (
+                f"size unlike the training embryos (RMS radius {radius:.3g} um against {least:.3g} to {greatest:.3g}): "
+                "wrong units or another species"
+            )
+        return (
+            "shape unlike the training embryos: part of an embryo, another species or stage"
+            if is_strange
+            else ""
+        )
+
+    return [reason(frame, is_strange) for frame, is_strange in zip(inputs, strange, strict=True)]

@@ -1,0 +1,101 @@
+"""Staging from features that no rotation changes, learnt from views with nuclei dropped at random."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from zfjax.models.invariant import AnchorNet
+from zfjax.ops.clouds import padded_size, store_clouds
+from zfjax.ops.invariants import view_features
+from zfjax.staging.method import Method
+from zfjax.ops.launches import compute_each
+from zfjax.training.task import Variables, warmup_cosine
+
+ANCHORS = 64
+MOST_MISSED = 0.35
+HUBER_DELTA = 0.03
+
+
+def cloud_views(
+    clouds: Sequence[np.ndarray],
+    detected: Sequence[float],
+    points: int,
+    stretch: float = 0,
+    seed: int | None = None,
+    anchors: int = ANCHORS,
+) -> Iterator[Float[np.ndarray, "views anchors features"]]:
+    """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
+    store, shares = store_clouds(clouds, padded=True), jnp.array(detected, jnp.float32)
+    keys = (
+        list(jax.random.split(jax.random.key(seed), len(clouds)))
+        if seed is not None
+        else [jax.random.key(0)] * len(clouds)
+    )
+
+    def views(n: int) -> Array:
+        size = min(points, padded_size(len(clouds[n]), 128))
+        return view_features(
+            keys[n], store, np.int32(n), shares, size=size, anchors=anchors, stretch=float(stretch)
+        )
+
+    return compute_each(views, range(len(clouds)), "Describing clouds")
+
+
+class InvariantMethod(Method):
+    @property
+    def network(self) -> AnchorNet:
+        return AnchorNet(self.recipe.width)
+
+    def encode(self, inputs: Sequence[np.ndarray], frozen: PyTree, seed: int) -> PyTree:
+        # A quarter of the views are whole.
+        missed = np.linspace(-MOST_MISSED / 3, MOST_MISSED, max(self.recipe.views, 1)).clip(0)
+        views = cloud_views(inputs, list(1 - missed), self.recipe.points, self.recipe.stretch, seed)
+        kept, moments = [], []
+        for features in views:
+            kept.append(features.astype(np.float16))
+            moments.append((features.mean((0, 1)), np.square(features).mean((0, 1))))
+        return {"features": np.stack(kept), "moments": np.array(moments)}
+
+    @functools.partial(jax.jit, static_argnums=(0, 2))
+    def _first_params(self, key: PRNGKeyArray, features: int) -> PyTree:
+        return self.network.init(key, jnp.zeros((1, 1, features)))["params"]
+
+    def init(
+        self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]
+    ) -> Variables:
+        mean, square = data["moments"][rows].mean(0)
+        scale = {"mean": mean, "deviation": np.sqrt((square - mean**2).clip(1e-6))}
+        return Variables(self._first_params(key, len(mean)), scale)
+
+    def draw(self, key: PRNGKeyArray, data: PyTree, frozen: PyTree, rows: Int[Array, " batch"]) -> PyTree:
+        return data["features"][rows, jax.random.randint(key, rows.shape, 0, data["features"].shape[1])]
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _apply(
+        self, variables: Variables, features: Float[Array, "views anchors features"]
+    ) -> Float[Array, " views"]:
+        mean, deviation = (variables.state[name][None, None] for name in ("mean", "deviation"))
+        return self.network.apply(
+            {"params": variables.params}, (features.astype(jnp.float32) - mean) / deviation
+        )
+
+    def loss(
+        self, variables: Variables, batch: PyTree, target: Float[Array, " batch"], key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], PyTree]:
+        return optax.huber_loss(
+            self._apply(variables, batch), target, delta=HUBER_DELTA
+        ).mean() / HUBER_DELTA, {}
+
+    def optimizer(self, steps: int) -> optax.GradientTransformation:
+        return optax.adamw(warmup_cosine(self.recipe.learning_rate, steps), weight_decay=0.05)
+
+    def outputs(
+        self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
+    ) -> Float[np.ndarray, " frames"]:
+        views = cloud_views(inputs, [1] * self.recipe.samples, self.recipe.points)
+        return np.array([np.asarray(self._apply(variables, features)).mean() for features in views])

@@ -1,0 +1,80 @@
+"""What a kind of staging model supplies, and the regression task made from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from zfjax.staging.recipes import Recipe
+from zfjax.training.folds import Fold
+from zfjax.training.task import Task, Variables, warmup_cosine
+
+
+@dataclass(frozen=True)
+class Method:
+    """Outputs are standardised stages. Methods with equal recipes share their compiled programs."""
+
+    recipe: Recipe
+    convolutional: ClassVar[bool] = False
+
+    def pretrained(self) -> PyTree:
+        """Weights from elsewhere: those under "frozen" never train, and are stored with the model."""
+        return {"frozen": {}}
+
+    def encode(self, inputs: Sequence[np.ndarray], frozen: PyTree, seed: int) -> PyTree:
+        """All frames as the arrays that `draw` reads."""
+        raise NotImplementedError
+
+    def init(
+        self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]
+    ) -> Variables:
+        raise NotImplementedError
+
+    def draw(self, key: PRNGKeyArray, data: PyTree, frozen: PyTree, rows: Int[Array, " batch"]) -> PyTree:
+        raise NotImplementedError
+
+    def loss(
+        self, variables: Variables, batch: PyTree, target: Float[Array, " batch"], key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], PyTree]:
+        """The loss, and the entries of `variables.state` that have changed."""
+        raise NotImplementedError
+
+    def outputs(
+        self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
+    ) -> Float[np.ndarray, " frames"]:
+        raise NotImplementedError
+
+    def optimizer(self, steps: int) -> optax.GradientTransformation:
+        adam = optax.adam(warmup_cosine(self.recipe.learning_rate, steps), b2=0.99)
+        return optax.chain(optax.clip_by_global_norm(1.0), adam)
+
+    def predict_hpf(self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        mean, deviation = np.asarray(variables.state["hpf_scale"], float)
+        return mean + deviation * self.outputs(variables, frozen, inputs)
+
+
+def regression_task(
+    method: Method, inputs: Sequence[np.ndarray], hpf: Float[np.ndarray, " frames"], steps: int, seed: int
+) -> tuple[Task, PyTree]:
+    """The task, and what its folds share."""
+    pretrained = method.pretrained()
+    data = method.encode(inputs, pretrained["frozen"], seed)
+
+    def init(key: PRNGKeyArray, fold: Fold) -> Variables:
+        params, state = method.init(key, data, pretrained, fold.train)
+        labels = hpf[fold.train]
+        return Variables(params, state | {"hpf_scale": np.float32([labels.mean(), labels.std() or 1])})
+
+    def draw(key: PRNGKeyArray, shared: PyTree, rows: Array) -> tuple[PyTree, Array]:
+        return method.draw(key, shared["data"], shared["frozen"], rows), shared["hpf"][rows]
+
+    def loss(variables: Variables, shared: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
+        mean, deviation = variables.state["hpf_scale"]
+        value, changed = method.loss(variables, batch[0], (batch[1] - mean) / deviation, key)
+        return value, variables.state | changed
+
+    shared = {"data": data, "frozen": pretrained["frozen"], "hpf": hpf.astype(np.float32)}
+    return Task(init, draw, loss, method.optimizer(steps), method.convolutional), shared

@@ -1,0 +1,109 @@
+"""Every staging model's settings, by preset. Free of JAX, so that help is instant."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from zfjax.errors import require_choice
+from zfjax.settings import with_settings
+
+ModelName = Literal["invariant", "pointnet", "vgg-simple", "vgg16", "resnet18", "googlenet"]
+Preset = Literal["quick", "full", "paper"]
+CLOUD_MODELS = ("invariant", "pointnet")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """See `zfjax.cli.staging.Tuning` for what each setting means."""
+
+    model: str
+    batch: int
+    learning_rate: float
+    samples: int
+    steps: int = 0  # 0: as many as `epochs` asks for
+    epochs: int = 100
+    width: int = 64
+    points: int = 4096
+    stretch: float = 0.0
+    upright: bool = False
+    views: int = 0
+    image_px: int = 224
+    weights: str = "none"
+    freeze: str = "none"
+    augment: Literal["none", "paper", "any"] = "none"
+
+    @property
+    def takes_clouds(self) -> bool:
+        return self.model in CLOUD_MODELS
+
+    def step_count(self, frames: int) -> int:
+        return self.steps or math.ceil(self.epochs * frames / self.batch)
+
+
+def _presets(paper: Recipe, quick: dict[str, Any], full: dict[str, Any]) -> dict[str, Recipe]:
+    return {"paper": paper, "quick": replace(paper, **quick), "full": replace(paper, **full)}
+
+
+_EASED = {"stretch": 0.18, "upright": True}
+_CNN_QUICK = {"batch": 16, "augment": "any", "freeze": "none", "samples": 8}
+_CNN_FULL = {"batch": 32, "augment": "any", "freeze": "none", "samples": 8, "steps": 3000}
+_RECIPES = {
+    "invariant": _presets(
+        Recipe(
+            "invariant",
+            batch=32,
+            learning_rate=3e-3,
+            samples=8,
+            steps=12000,
+            points=2048,
+            stretch=0.1,
+            views=48,
+        ),
+        quick={"steps": 4000, "views": 24},
+        full={},
+    ),
+    "pointnet": _presets(
+        Recipe("pointnet", batch=32, learning_rate=5e-4, samples=25),
+        quick={"steps": 5000, "batch": 16, "width": 8, "points": 512, "learning_rate": 6e-3} | _EASED,
+        full={"steps": 7000} | _EASED,
+    ),
+    "vgg-simple": _presets(
+        Recipe("vgg-simple", batch=16, learning_rate=1e-4, samples=1, augment="paper"),
+        quick=_CNN_QUICK | {"steps": 300, "image_px": 32, "learning_rate": 1e-3},
+        full=_CNN_FULL,
+    ),
+    "vgg16": _presets(
+        Recipe(
+            "vgg16",
+            batch=8,
+            learning_rate=1e-5,
+            samples=1,
+            augment="paper",
+            weights="imagenet",
+            freeze="block3",
+        ),
+        quick=_CNN_QUICK
+        | {"steps": 100, "image_px": 32, "freeze": "block5", "learning_rate": 1e-4, "views": 4},
+        full=_CNN_FULL | {"freeze": "block3", "learning_rate": 5e-5},
+    ),
+    "resnet18": _presets(
+        Recipe("resnet18", batch=32, learning_rate=1e-4, samples=1, weights="imagenet", freeze="layer2"),
+        quick=_CNN_QUICK | {"steps": 300, "image_px": 96, "learning_rate": 1e-3},
+        full=_CNN_FULL | {"learning_rate": 5e-4},
+    ),
+    "googlenet": _presets(
+        Recipe("googlenet", batch=8, learning_rate=1e-4, samples=1, augment="paper"),
+        quick=_CNN_QUICK | {"steps": 150, "image_px": 32, "learning_rate": 1e-3},
+        full=_CNN_FULL | {"learning_rate": 1e-3},
+    ),
+}
+
+
+def choose_recipe(model: str, preset: str, **settings: Any) -> Recipe:
+    require_choice("model", model, get_args(ModelName))
+    require_choice("preset", preset, get_args(Preset))
+    if settings.get("epochs") and not settings.get("steps"):
+        settings["steps"] = 0
+    if settings.get("weights") == "none" and not settings.get("freeze"):
+        settings["freeze"] = "none"
+    return with_settings(_RECIPES[model][preset], settings)

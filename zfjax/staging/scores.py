@@ -1,0 +1,41 @@
+"""The staging paper's error measures, and the baselines to read them against."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from zfjax.training.folds import Fold
+
+
+def deviations(hpf: Any, true_hpf: Any) -> dict[str, float]:
+    error = np.abs(np.asarray(hpf) - np.asarray(true_hpf))
+    return {
+        "mean_deviation_h": float(error.mean()),
+        "std_deviation_h": float(error.std()),
+        "rmsd_h": float(np.sqrt(np.mean(error**2))),
+    }
+
+
+def baseline_hpf(
+    counts: Float[np.ndarray, " frames"] | None, true_hpf: Float[np.ndarray, " frames"], fold: Fold
+) -> Float[np.ndarray, " held_out"]:
+    """A cubic in the logarithm of the nucleus count; with no counts, the median stage."""
+    labels = true_hpf[fold.train]
+    if counts is None:
+        return np.full(len(fold.test), np.median(labels))
+    powers = np.vander(np.log(counts / counts[fold.train].mean()), 4)
+    coefficients = np.linalg.lstsq(powers[fold.train], labels, rcond=None)[0]
+    return np.clip(powers[fold.test] @ coefficients, labels.min(), labels.max())
+
+
+def summarise(predictions: pd.DataFrame, baseline: pd.Series, baseline_name: str) -> dict[str, Any]:
+    def both(rows: pd.DataFrame) -> dict[str, Any]:
+        return {
+            **deviations(rows.hpf, rows.true_hpf),
+            "baseline": deviations(baseline[rows.index], rows.true_hpf),
+        }
+
+    folds = [{"fold": int(number), **both(rows)} for number, rows in predictions.groupby("fold")]
+    return both(predictions) | {"baseline_name": baseline_name, "folds": folds}
