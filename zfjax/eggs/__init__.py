@@ -1,0 +1,1 @@
+"""Finding eggs in bright-field images and classifying them."""

@@ -1,0 +1,132 @@
+"""A closer look at candidate circles: does an outline run all round, and what lies inside it?"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import ndimage
+
+RAYS = 48
+ANGLES = np.arange(RAYS) * 2 * np.pi / RAYS
+# An outline's distance from the centre: a circle, a shift and an oval.
+HARMONICS = np.column_stack([np.ones(RAYS), *(f(n * ANGLES) for n in (1, 2) for f in (np.cos, np.sin))])
+STEP = 0.03  # along a ray, in radii
+LEAST_IN_FRAME = 0.4
+
+Plane = Float[np.ndarray, "y x"]
+
+
+class Outlines(NamedTuple):
+    circle: Float[np.ndarray, "circles 3"]
+    support: Float[np.ndarray, " circles"]  # the share of rays in the frame that meet the outline
+    in_frame: Float[np.ndarray, " circles"]
+    body: Float[np.ndarray, " circles"]  # the share of rays that meet an edge inside
+    # How much darker than the surroundings each zone is, in steps as high as the outline's.
+    centre: Float[np.ndarray, " circles"]
+    core: Float[np.ndarray, " circles"]
+    margin: Float[np.ndarray, " circles"]
+    unevenness: Float[np.ndarray, " circles"]  # how much the inside changes around the centre, likewise
+    thin: Float[np.ndarray, " circles"]  # the share of rays on which the outline is a line, not a step
+
+    def take(self, rows: np.ndarray) -> "Outlines":
+        return Outlines(*(column[rows] for column in self))
+
+
+def _polar(
+    image: Plane, centre: np.ndarray, distance: np.ndarray
+) -> tuple[np.ndarray, Bool[np.ndarray, "..."]]:
+    """Grey values at `distance` (circles, rays, steps) along each ray, and which lie in the frame."""
+    x, y = (
+        centre[:, n, None, None] + distance * way(ANGLES)[:, None] for n, way in enumerate((np.cos, np.sin))
+    )
+    inside = (x >= 0) & (y >= 0) & (x <= image.shape[1] - 1) & (y <= image.shape[0] - 1)
+    return ndimage.map_coordinates(image, [y, x], order=1, mode="nearest"), inside
+
+
+def _fit_outline(crest: np.ndarray, along: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The smooth outline through most of the `crest`s (circles, rays, steps), and the rays that meet it."""
+    shifts = np.mgrid[-2:3, -2:3].reshape(2, -1).T * 0.06
+    guesses = np.array([(r, *shift, 0, 0) for r in np.arange(0.88, 1.13, 0.04) for shift in shifts])
+    near = np.abs(along - (guesses @ HARMONICS.T)[..., None])
+    votes = (
+        crest.reshape(len(crest), -1) @ np.float32(np.clip(1 - near / 0.07, 0, 1)).reshape(len(guesses), -1).T
+    )
+    shape = guesses[votes.argmax(1)]
+    for tolerance in (0.1, 0.07, 0.05, 0.035):
+        miss = along - (shape @ HARMONICS.T)[..., None]
+        chosen = (crest * np.clip(1.01 - np.abs(miss) / tolerance, 0, 1)).argmax(2)[..., None]
+        miss, weight = (np.take_along_axis(values, chosen, 2)[..., 0] for values in (miss, crest))
+        weight = weight * (np.abs(miss) <= tolerance)
+        stiffness = np.diag([0.01, 0.1, 0.1, 1.5, 1.5])
+        normal = (HARMONICS.T * weight[:, None]) @ HARMONICS + stiffness
+        pull = (weight * miss) @ HARMONICS - shape * [0, 0, 0, 1.5, 1.5]
+        shape = shape + np.linalg.solve(normal, pull[..., None])[..., 0]
+    return shape, weight > 0
+
+
+def trace_outlines(
+    image: Plane, circles: Float[np.ndarray, "candidates 3"], noise: float, least_support: float
+) -> Outlines:
+    """The candidates that have an outline, moved onto it and described."""
+    along = np.arange(0.7, 1.32, STEP)
+    grey, inside = _polar(image, circles[:, :2], circles[:, 2, None, None] * along * np.ones((RAYS, 1)))
+    outward = grey[..., 2:] - grey[..., :-2]
+    sideways = np.abs(np.roll(grey, 1, 1) - np.roll(grey, -1, 1))[..., 1:-1] * (
+        STEP / (ANGLES[1] * along[1:-1])
+    )
+    fits = []
+    for rise in (outward, -outward):
+        # A crest stands clear of the slope on both sides, which a shadow's soft border does not.
+        height = rise - ndimage.grey_opening(rise, (1, 1, 7), mode="nearest").clip(0)
+        crest = (rise == ndimage.maximum_filter1d(rise, 3)) & (height > np.maximum(3 * noise, 0.35 * rise))
+        crest &= (rise > 2 * sideways) & inside[..., 2:]
+        typical = np.sort(np.where(crest, rise, 0).max(2), axis=1)[:, -RAYS // 3, None, None] + noise
+        fits.append(
+            _fit_outline(
+                np.float32(crest & (rise > 0.12 * typical)) * np.minimum(1, 0.4 + rise / typical), along[1:-1]
+            )
+        )
+    rising = (fits[0][1].sum(1) + 3 >= fits[1][1].sum(1))[:, None]
+    shape, met = (np.where(rising, *choices) for choices in zip(*fits, strict=True))
+
+    at = np.clip(np.rint((shape @ HARMONICS.T - along[0]) / STEP) + 1, 0, len(along) - 1).astype(int)
+    seen = np.take_along_axis(inside, at[..., None], 2)[..., 0]
+    support, in_frame = (met & seen).sum(1) / np.maximum(seen.sum(1), 1), seen.mean(1)
+    oval = np.hypot(shape[:, 3], shape[:, 4])
+    kept = (support >= least_support) & (in_frame >= LEAST_IN_FRAME) & (oval < 0.13)
+    circles, shape = circles[kept], shape[kept]
+    circle = np.column_stack([circles[:, :2] + circles[:, 2:] * shape[:, 1:3], circles[:, 2] * shape[:, 0]])
+    radii = circles[:, 2:] * ((shape * [1, 0, 0, 1, 1]) @ HARMONICS.T)
+    return Outlines(circle, support[kept], in_frame[kept], *_describe(image, circle, radii, noise))
+
+
+def _describe(
+    image: Plane, circle: np.ndarray, radii: Float[np.ndarray, "circles rays"], noise: float
+) -> list[np.ndarray]:
+    along = np.arange(0.02, 1.25, STEP)
+    grey, inside = _polar(image, circle[:, :2], radii[..., None] * along)
+
+    def zone(low: float, high: float) -> slice:
+        return slice(*np.searchsorted(along, (low, high)))
+
+    whole = inside[..., zone(0, 1.05)].all(2) | ~inside[..., zone(0, 1.05)].all(2).any(1, keepdims=True)
+
+    def over_rays(values: np.ndarray) -> np.ndarray:
+        return (values * whole).sum(1) / whole.sum(1)
+
+    def median_over_rays(values: np.ndarray) -> np.ndarray:
+        ranked = np.sort(np.where(whole, values, np.inf), axis=1)
+        return np.take_along_axis(ranked, whole.sum(1, keepdims=True) // 2, 1)[:, 0]
+
+    rise = np.gradient(grey, axis=2) * 2
+    up, down = rise[..., zone(0.88, 1.1)].max(2), -rise[..., zone(0.88, 1.1)].min(2)
+    step = median_over_rays(np.maximum(up, down)) + noise
+    body = over_rays(np.abs(rise[..., zone(0.2, 0.8)]).max(2) > np.maximum(0.15 * step, 5 * noise)[:, None])
+    surroundings = median_over_rays(grey[..., zone(1.1, 1.25)].mean(2))
+    zones = [grey[..., zone(*bounds)].mean(2) for bounds in ((0, 0.2), (0.2, 0.55), (0.8, 0.92))]
+    darkness = [
+        (surroundings - level) / step
+        for level in (over_rays(zones[0]), over_rays(zones[1]), median_over_rays(zones[2]))
+    ]
+    unevenness = over_rays(np.abs(grey - np.roll(grey, 3, 1))[..., zone(0.2, 0.9)].mean(2)) / step
+    return [body, *darkness, unevenness, over_rays(np.minimum(up, down) > 0.25 * np.maximum(up, down))]
