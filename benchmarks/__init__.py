@@ -1,0 +1,1 @@
+"""zfjax beside its peers, measured in one run."""

@@ -1,0 +1,127 @@
+"""The egg paper's experiments: detection, five-fold cross-validation, and both ablations."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import zfjax
+from experiments.options import Experiment, launch
+
+# The first is the paper's method, and writes to the experiment's own folder.
+VARIANTS = {
+    "": ("global average pooling", "vgg16-gap", "paper"),
+    "dense-head": ("dense head with dropout", "vgg16-dense", "paper"),
+    "no-augmentation": ("no augmentation", "vgg16-gap", "none"),
+}
+DETECTION_IMAGES = 30
+
+
+def write_screen(folder: Path, seed: int) -> Path:
+    """The synthetic wells as PNG files, and their labels."""
+    import pandas as pd
+    import PIL.Image
+
+    from zfjax.io.outputs import write_bytes, write_csv
+    from zfjax.simulation.wells import render_screen
+
+    if not (folder / "labels.csv").exists():
+        rows = []
+        for n, well in enumerate(render_screen(seed)):
+            buffer, name = io.BytesIO(), f"well{n:03}.png"
+            PIL.Image.fromarray(well.image).save(buffer, "PNG", compress_level=1)
+            write_bytes(folder / name, buffer.getvalue())
+            for circle, alive in zip(well.circles, well.fertilised, strict=True):
+                rows.append((name, *circle, "fertilised" if alive else "unfertilised"))
+        write_csv(folder / "labels.csv", pd.DataFrame(rows, columns=["image", "x", "y", "radius", "label"]))
+    return folder / "labels.csv"
+
+
+def detection_scores(labels: Path, most_images: int | None = DETECTION_IMAGES) -> dict[str, float]:
+    """F1 of each detector. The template's ten eggs come from the first images, which are not scored."""
+    import numpy as np
+
+    from zfjax.eggs.crops import read_plane
+    from zfjax.eggs.detection import find_eggs
+    from zfjax.eggs.matching import detection_f1
+    from zfjax.eggs.templates import PATCHES, make_template, match_template
+    from zfjax.io.egg_tables import CIRCLE, read_labels
+
+    table = read_labels(labels)
+    examples = table.head(PATCHES)
+    rest = list(table[~table.path.isin(examples.path)].groupby("path"))
+    if not rest:
+        return {}
+    template = make_template(
+        [read_plane(path, zfjax.Reading()) for path in examples.path], examples[CIRCLE].to_numpy()
+    )
+    detectors = {
+        "the paper's, taken literally": lambda image: match_template(image, template, literal=True),
+        "the paper's, with peaks and a threshold": lambda image: match_template(image, template),
+        "zfjax's default": find_eggs,
+    }
+    found: dict[str, list[np.ndarray]] = {name: [] for name in detectors}
+    scored = rest[:: -(-len(rest) // (most_images or len(rest)))]
+    for path, _ in scored:
+        image = read_plane(path, zfjax.Reading())
+        for name, detect in detectors.items():
+            found[name].append(detect(image))
+    return {
+        name: detection_f1(circles, [eggs[CIRCLE].to_numpy() for _, eggs in scored])
+        for name, circles in found.items()
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eggs(Experiment):
+    """Run the egg paper's method and its ablations."""
+
+    data: Path | None = None
+    """A table of labelled eggs. By default, synthetic wells."""
+
+    def run(self) -> None:
+        import pandas as pd
+
+        from zfjax.io.outputs import write_bytes, write_csv
+        from zfjax.reports.egg_pages import training_curves
+        from zfjax.reports.page import png
+        from zfjax.reports.text import egg_cells, egg_scores
+
+        out = self.folder("eggs", self.data.resolve().parent.name if self.data else "synthetic")
+        source = str(self.data or "211 synthetic wells")
+        self.introduce(source, synthetic=self.data is None)
+        labels, rows, curves = (
+            self.data or write_screen(out / f"synthetic-wells-{self.seed}", self.seed),
+            [],
+            {},
+        )
+        for folder, (title, model, augment) in VARIANTS.items():
+            training = zfjax.train_eggs(
+                labels,
+                model,
+                fold=self.fold,
+                seed=self.seed,
+                preset=self.chosen_preset,
+                augment=augment,
+                out=out / folder,
+                overwrite=self.overwrite,
+            )
+            if not folder:
+                write_csv(out / "table1.csv", egg_scores(training.metrics).assign(data=source))
+                print(f"\n{egg_scores(training.metrics).to_string(index=False)}\n", flush=True)
+            rows.append(
+                {"method": title, "patches": training.metrics["patches"], **egg_cells(training.metrics)}
+            )
+            curves[title + ("" if self.data else " (synthetic)")] = training.curves
+        detection = pd.DataFrame(detection_scores(labels).items(), columns=["detector", "F1"])
+        write_csv(out / "table2.csv", pd.DataFrame(rows).assign(data=source))
+        write_csv(out / "detection.csv", detection.assign(data=source))
+        write_bytes(out / "curves.png", png(training_curves(curves)))
+        print(f"\nPositive class: {training.metrics['positive']}. Data: {source}.")
+        print(
+            pd.DataFrame(rows).to_string(index=False), detection.round(3).to_string(index=False), sep="\n\n"
+        )
+        print(f"See the tables and curves.png in {out}.")
+
+
+if __name__ == "__main__":
+    launch(Eggs)

@@ -1,0 +1,242 @@
+"""Detect eggs, train a classifier on their labels, and score plates."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from zfjax.api.runs import Out, announce, require_seed, run_record
+from zfjax.eggs.labelled import cut_out
+from zfjax.eggs.plates import Plate, corrected_labels, survey, well_table
+from zfjax.eggs.recipes import choose_egg_recipe
+from zfjax.errors import InputError
+from zfjax.io.egg_tables import read_labels, read_plate_map
+from zfjax.io.options import Reading
+from zfjax.io.outputs import write_csv, write_json
+from zfjax.io.plate_names import find_images
+from zfjax.io.run_folder import checksum, claim_folder, files_checksum
+from zfjax.io.tables import TableSource, read_cells
+from zfjax.ops.device import on_cpu
+from zfjax.progress import log
+from zfjax.reports import egg_pages
+
+if TYPE_CHECKING:
+    from zfjax.eggs.classifier import Classifier
+    from zfjax.eggs.cross_validation import EggTraining
+
+
+def _plate_files(images: Path | str, diameter_px: float | None) -> tuple[list[Path], Path, list[str]]:
+    """The images, their folder, and a note of what was passed over."""
+    if diameter_px is not None and not 30 <= diameter_px <= 5000:
+        raise InputError(f"--diameter {diameter_px} is out of range. Give 30 to 5000 pixels.")
+    files, skipped = find_images(images)
+    notes = (
+        [f"Passed over {len(skipped)} other files: {', '.join(file.name for file in skipped[:20])}."]
+        if skipped
+        else []
+    )
+    return files, Path(images).parent if files == [Path(images)] else Path(images), notes
+
+
+def _write_eggs(folder: Path, eggs: pd.DataFrame) -> None:
+    write_csv(folder / "eggs.csv", eggs)
+    position = {"axis-0": pd.factorize(eggs.image)[0], "axis-1": eggs.y, "axis-2": eggs.x}
+    write_csv(folder / "eggs-napari.csv", pd.DataFrame(position).join(eggs.drop(columns=["x", "y"])))
+
+
+def detect_eggs(
+    images: Path | str | np.ndarray,
+    *,
+    diameter_px: float | None = None,
+    pattern: str | None = None,
+    reading: Reading | None = None,
+    out: Out = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """`image,x,y,radius` of each egg in an image, a folder of images or a grey array; in pixels from the top left."""
+    if isinstance(images, np.ndarray):
+        from zfjax.eggs.detection import find_eggs
+
+        if images.ndim != 2 or out is not None:
+            raise InputError(
+                "An array must be one grey image of shape (y, x), and gets no report. Give a file instead."
+            )
+        return pd.DataFrame(find_eggs(images, diameter_px), columns=["x", "y", "radius"]).assign(
+            image="array"
+        )
+    files, source, notes = _plate_files(images, diameter_px)
+    options: dict[str, Any] = {
+        "diameter_px": diameter_px,
+        "pattern": pattern,
+        "reading": reading or Reading(),
+    }
+    identity = {"command": "eggs detect", "data": files_checksum(files), **options}
+    with claim_folder(out, identity, ("eggs.csv", "eggs-napari.csv", "report.html"), overwrite) as folder:
+        plate = survey(
+            files,
+            source,
+            crop_px=egg_pages.GALLERY_PX,
+            preview=egg_pages.preview if folder else None,
+            **options,
+        )
+        if folder:
+            _write_eggs(folder.path, plate.eggs)
+            wells = well_table(plate, pd.Series("", plate.eggs.index), [], None)
+            egg_pages.write_plate_page(
+                folder.path, plate, plate.eggs, wells, [], run_record(identity, input=images), notes
+            )
+    return plate.eggs
+
+
+def train_eggs(
+    labels: TableSource,
+    model: str = "resnet18",
+    *,
+    folds: int | None = None,
+    fold: int | Literal["all"] = "all",
+    seed: int = 0,
+    preset: str | None = None,
+    positive: str | None = None,
+    image_folder: Path | str | None = None,
+    reading: Reading | None = None,
+    out: Out = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> "EggTraining":
+    """Cross-validate a classifier by image or group, and train one on all eggs. `settings` change the recipe."""
+    from zfjax.eggs.cross_validation import cross_validate_eggs, egg_fold_count, positive_class
+
+    require_seed(seed)
+    recipe = choose_egg_recipe(model, preset or ("quick" if on_cpu() else "paper"), **settings)
+    name = "the labels" if isinstance(labels, pd.DataFrame) else str(labels)
+    table = read_labels(labels, Path(image_folder) if image_folder else None)
+    eggs = cut_out(name, table, recipe.image_px, reading or Reading())
+    plan: dict[str, Any] = {
+        "folds": egg_fold_count(eggs, folds),
+        "only": fold,
+        "seed": seed,
+        "positive": positive_class(eggs, positive),
+    }
+    identity = {"command": "eggs train", "data": eggs.fingerprint(), "recipe": asdict(recipe), **plan}
+    outputs = ("metrics.json", "predictions.csv", "curves.csv", "model", "report.html")
+    with claim_folder(out, identity, outputs, overwrite) as folder:
+        if folder and folder.finished:
+            log.info("%s holds this run, finished.", folder.path)
+            return _read_training(folder.path)
+        announce(f"Training {model} with {len(eggs.crops)} eggs in {plan['folds']} folds")
+        training = cross_validate_eggs(
+            eggs, recipe, **plan, checkpoints=folder.checkpoints if folder else None
+        )
+        if folder:
+            training.model.save(folder.path / "model")
+            write_csv(folder.path / "predictions.csv", training.predictions)
+            write_csv(folder.path / "curves.csv", training.curves)
+            write_json(folder.path / "metrics.json", training.metrics)
+            egg_pages.write_training_page(folder.path, training, run_record(identity, input=name))
+    return training
+
+
+def _read_training(folder: Path) -> "EggTraining":
+    from zfjax.eggs.classifier import load_classifier
+    from zfjax.eggs.cross_validation import EggTraining
+
+    cells = read_cells(
+        folder / "predictions.csv", ("image", "x", "y", "fold", "true_label", "label", "probability"), ()
+    )
+    readers = dict.fromkeys(("x", "y", "probability"), cells.numbers) | {"fold": cells.integers}
+    predictions = pd.DataFrame({name: readers.get(name, cells.texts)(name) for name in cells.frame})
+    metrics = json.loads((folder / "metrics.json").read_bytes())
+    return EggTraining(predictions, metrics, load_classifier(folder), pd.read_csv(folder / "curves.csv"))
+
+
+def score_eggs(
+    images: Path | str,
+    model: "Path | str | Classifier",
+    *,
+    plate_map: TableSource | None = None,
+    corrections: TableSource | None = None,
+    diameter_px: float | None = None,
+    pattern: str | None = None,
+    reading: Reading | None = None,
+    out: Out = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Each egg with its `well`, its `label` and that label's `probability`. `out` also gets the counts per well.
+
+    With `corrections`, `label` is the user's where there is one; `model_label` and `corrected_label` keep both.
+    """
+    from zfjax.eggs.classifier import load_classifier
+
+    classifier = load_classifier(model)
+    files, source, notes = _plate_files(images, diameter_px)
+    layout = None if plate_map is None else read_plate_map(plate_map)
+    given = None if corrections is None else read_labels(corrections, source)
+    options: dict[str, Any] = {
+        "diameter_px": diameter_px,
+        "pattern": pattern,
+        "reading": reading or Reading(),
+    }
+    identity = {
+        "command": "eggs score",
+        "data": files_checksum(files),
+        "model": classifier.recipe.model,
+        "weights": checksum([np.asarray(classifier.variables["params"]["head"]["output"]["kernel"])]),
+        "seed": classifier.trained_on["seed"],
+        "plate_map": None if layout is None else checksum([layout.to_csv()]),
+        "corrections": None if given is None else checksum([given.to_csv()]),
+        **options,
+    }
+    with claim_folder(
+        out, identity, ("eggs.csv", "eggs-napari.csv", "wells.csv", "report.html"), overwrite
+    ) as folder:
+        announce(f"Scoring {len(files)} images")
+        preview = egg_pages.preview if folder else None
+        plate = survey(files, source, crop_px=classifier.recipe.image_px, preview=preview, **options)
+        eggs = _classified(
+            plate,
+            classifier,
+            given,
+            "the corrections" if isinstance(corrections, pd.DataFrame) else str(corrections),
+        )
+        if folder:
+            classes = list(dict.fromkeys([*classifier.classes, *eggs.label]))
+            wells = well_table(plate, eggs.label, classes, layout)
+            if layout is not None and (
+                unmapped := sorted(set(wells.well.fillna("no well")) - set(layout.well))
+            ):
+                notes.append(f"Not in the plate map: {', '.join(unmapped)}.")
+                log.warning(notes[-1])
+            _write_eggs(folder.path, eggs)
+            write_csv(folder.path / "wells.csv", wells)
+            run = run_record(
+                identity,
+                input=images,
+                model_folder=model if isinstance(model, Path | str) else "given in Python",
+            )
+            egg_pages.write_plate_page(folder.path, plate, eggs, wells, classes, run, notes)
+    return eggs
+
+
+def _classified(
+    plate: Plate, classifier: "Classifier", corrections: pd.DataFrame | None, name: str
+) -> pd.DataFrame:
+    probabilities = classifier.probabilities(plate.crops)
+    eggs = plate.eggs.assign(
+        label=pd.Series(np.array(classifier.classes)[probabilities.argmax(1)], dtype="str"),
+        probability=probabilities.max(1),
+        well=plate.eggs.image.map(plate.images.set_index("image").well),
+    )
+    if corrections is None:
+        return eggs
+    spelling = {name.casefold(): name for name in classifier.classes}
+    corrected = corrected_labels(name, plate, corrections).map(
+        lambda label: spelling.get(label.casefold(), label)
+    )
+    eggs = eggs.assign(model_label=eggs.label, model_probability=eggs.probability, corrected_label=corrected)
+    return eggs.assign(
+        label=corrected.where(corrected != "", eggs.label),
+        probability=eggs.probability.where(corrected == ""),
+    )

@@ -1,0 +1,1 @@
+"""Parse, call, print. Nothing here imports JAX before a command runs."""

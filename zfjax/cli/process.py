@@ -1,0 +1,65 @@
+"""What every entry point does around its command: logging, the compilation cache, and errors."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+from zfjax.errors import ZfjaxError
+
+
+def _fail(message: str, status: int = 2) -> NoReturn:
+    print(f"zfjax: {message}", file=sys.stderr)
+    raise SystemExit(status)
+
+
+def keep_freed_memory() -> None:
+    """XLA allocates a step's buffers anew at each call. glibc would map them afresh, at a third of a CNN's step."""
+    if platform.libc_ver()[0] == "glibc":
+        arenas, mapped_blocks, trim_threshold = -8, -4, -1
+        for option, value in ((arenas, 1), (mapped_blocks, 0), (trim_threshold, 1 << 30)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextlib.contextmanager
+def entry_point() -> Iterator[None]:
+    """Enter it before JAX is imported, which reads these settings."""
+    import platformdirs
+
+    keep_freed_memory()
+    os.environ.setdefault(
+        "JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled")
+    )
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    # A limit also makes JAX lock the cache, so that runs side by side cannot read half an entry.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2 << 30))
+    log, handler = logging.getLogger("zfjax"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    except ZfjaxError as error:
+        _fail(str(error))
+    except KeyboardInterrupt:
+        _fail("Interrupted. The same command takes up training from its last checkpoint.", 130)
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free disk space, and run the command again.")
+    except (MemoryError, RuntimeError) as error:
+        if not (
+            isinstance(error, MemoryError)
+            or "RESOURCE_EXHAUSTED" in str(error)
+            or "Out of memory" in str(error)
+        ):
+            raise
+        _fail(
+            "Out of memory. Lower --batch, --points, --image-px, --views or --folds, or give less input at once."
+        )
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+        log.propagate = True
