@@ -51,9 +51,7 @@ def detection_scores(labels: Path, most_images: int | None = DETECTION_IMAGES) -
     rest = list(table[~table.path.isin(examples.path)].groupby("path"))
     if not rest:
         return {}
-    template = make_template(
-        [read_plane(path, zfjax.Reading()) for path in examples.path], examples[CIRCLE].to_numpy()
-    )
+    template = make_template([read_plane(path, zfjax.Reading()) for path in examples.path], examples[CIRCLE].to_numpy())
     detectors = {
         "the paper's, taken literally": lambda image: match_template(image, template, literal=True),
         "the paper's, with peaks and a threshold": lambda image: match_template(image, template),
@@ -66,8 +64,7 @@ def detection_scores(labels: Path, most_images: int | None = DETECTION_IMAGES) -
         for name, detect in detectors.items():
             found[name].append(detect(image))
     return {
-        name: detection_f1(circles, [eggs[CIRCLE].to_numpy() for _, eggs in scored])
-        for name, circles in found.items()
+        name: detection_f1(circles, [eggs[CIRCLE].to_numpy() for _, eggs in scored]) for name, circles in found.items()
     }
 
 
@@ -89,11 +86,7 @@ class Eggs(Experiment):
         out = self.folder("eggs", self.data.resolve().parent.name if self.data else "synthetic")
         source = str(self.data or "211 synthetic wells")
         self.introduce(source, synthetic=self.data is None)
-        labels, rows, curves = (
-            self.data or write_screen(out / f"synthetic-wells-{self.seed}", self.seed),
-            [],
-            {},
-        )
+        labels, rows, curves = (self.data or write_screen(out / f"synthetic-wells-{self.seed}", self.seed), [], {})
         for folder, (title, model, augment) in VARIANTS.items():
             training = zfjax.train_eggs(
                 labels,
@@ -108,18 +101,14 @@ class Eggs(Experiment):
             if not folder:
                 write_csv(out / "table1.csv", egg_scores(training.metrics).assign(data=source))
                 print(f"\n{egg_scores(training.metrics).to_string(index=False)}\n", flush=True)
-            rows.append(
-                {"method": title, "patches": training.metrics["patches"], **egg_cells(training.metrics)}
-            )
+            rows.append({"method": title, "patches": training.metrics["patches"], **egg_cells(training.metrics)})
             curves[title + ("" if self.data else " (synthetic)")] = training.curves
         detection = pd.DataFrame(detection_scores(labels).items(), columns=["detector", "F1"])
         write_csv(out / "table2.csv", pd.DataFrame(rows).assign(data=source))
         write_csv(out / "detection.csv", detection.assign(data=source))
         write_bytes(out / "curves.png", png(training_curves(curves)))
         print(f"\nPositive class: {training.metrics['positive']}. Data: {source}.")
-        print(
-            pd.DataFrame(rows).to_string(index=False), detection.round(3).to_string(index=False), sep="\n\n"
-        )
+        print(pd.DataFrame(rows).to_string(index=False), detection.round(3).to_string(index=False), sep="\n\n")
         print(f"See the tables and curves.png in {out}.")
 
 

@@ -40,10 +40,7 @@ class Experiment:
 
         print(f"Preset: {self.chosen_preset}. Device: {describe_device()}. Data: {data}.", flush=True)
         if synthetic:
-            print(
-                "The data are synthetic: these scores test the code, and do not reproduce the paper's.",
-                flush=True,
-            )
+            print("The data are synthetic: these scores test the code, and do not reproduce the paper's.", flush=True)
 
     def run(self) -> None:
         raise NotImplementedError

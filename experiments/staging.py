@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import zfjax
 from experiments.options import Experiment, launch
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 CNNS = ("vgg-simple", "vgg16", "resnet18", "googlenet")
 # Simulations of one embryo all have its proportions, so there is nothing for stretching to teach.
-SIMULATED_SETTINGS = {"stretch": 0.0}
+SIMULATED_SETTINGS: dict[str, Any] = {"stretch": 0.0}
 
 
 def load(data: str) -> "Frames":
@@ -77,14 +77,9 @@ class Staging(Experiment):
                 overwrite=self.overwrite,
                 **(SIMULATED_SETTINGS if data == "simulated" else {}) | settings,
             )
-            print(
-                f"\n{model} on {own.name}\n{staging_scores(training.metrics).to_string(index=False)}\n",
-                flush=True,
-            )
+            print(f"\n{model} on {own.name}\n{staging_scores(training.metrics).to_string(index=False)}\n", flush=True)
             modality = "3D point clouds" if own.are_clouds else "2D images"
-            table.append(
-                {"method": model, "modality": modality, "data": own.name, **deviation_cells(training.metrics)}
-            )
+            table.append({"method": model, "modality": modality, "data": own.name, **deviation_cells(training.metrics)})
             predictions[name + (" (synthetic)" if own.synthetic else "")] = training.predictions
             del training
         write_csv(out / "table1.csv", pd.DataFrame(table))

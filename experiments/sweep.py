@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import zfjax
 from experiments.options import Experiment, launch
@@ -43,7 +43,7 @@ class Sweep(Experiment):
             for batch, augment, (weights, freeze) in itertools.product(
                 self.batches, ("none", "paper"), self.starts(model)
             ):
-                setting = {"batch": batch, "augment": augment, "weights": weights, "freeze": freeze}
+                setting: dict[str, Any] = {"batch": batch, "augment": augment, "weights": weights, "freeze": freeze}
                 metrics = zfjax.train(
                     frames,
                     model,
@@ -56,8 +56,7 @@ class Sweep(Experiment):
                     **setting,
                 ).metrics
                 scores = {
-                    name: metrics[name]
-                    for name in ("mean_deviation_h", "std_deviation_h", "rmsd_h", "synthetic")
+                    name: metrics[name] for name in ("mean_deviation_h", "std_deviation_h", "rmsd_h", "synthetic")
                 }
                 rows.append({"model": model, **setting, **scores})
                 write_csv(out / "sweep.csv", pd.DataFrame(rows))

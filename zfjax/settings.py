@@ -13,6 +13,7 @@ _RANGES = {
     "learning_rate": (1e-12, math.inf),
     "samples": (1, 1000),
     "steps": (0, 10_000_000),
+    "most_steps": (1, 10_000_000),
     "epochs": (1, 100_000),
     "head_epochs": (1, 100_000),
     "width": (1, 1024),

@@ -31,19 +31,14 @@ def _vgg_features(channels: int, plan: list[int]) -> nn.Sequential:
 
 def vgg_simple(outputs: int, image_px: int) -> nn.Module:
     head = _dense(256 * (image_px // 8) ** 2, (128, 64), 0.2, outputs)
-    return _named(
-        features=_vgg_features(1, [32, 0, 64, 0, 128, 0, 256]), flatten=nn.Flatten(), classifier=head
-    )
+    return _named(features=_vgg_features(1, [32, 0, 64, 0, 128, 0, 256]), flatten=nn.Flatten(), classifier=head)
 
 
 def vgg16(outputs: int, image_px: int) -> nn.Module:
     plan = [64, 64, 0, 128, 128, 0, 256, 256, 256, 0, 512, 512, 512, 0, 512, 512, 512, 0]
     head = _dense(512 * 49, (4096, 4096), 0.5, outputs)
     return _named(
-        features=_vgg_features(3, plan),
-        avgpool=nn.AdaptiveAvgPool2d(7),
-        flatten=nn.Flatten(),
-        classifier=head,
+        features=_vgg_features(3, plan), avgpool=nn.AdaptiveAvgPool2d(7), flatten=nn.Flatten(), classifier=head
     )
 
 
@@ -66,13 +61,9 @@ class _Residual(nn.Module):
 
 
 def resnet18(outputs: int, image_px: int) -> nn.Module:
-    net = _named(
-        conv1=_conv(3, 64, 7, 2), bn1=nn.BatchNorm2d(64), relu=nn.ReLU(True), maxpool=nn.MaxPool2d(3, 2, 1)
-    )
+    net = _named(conv1=_conv(3, 64, 7, 2), bn1=nn.BatchNorm2d(64), relu=nn.ReLU(True), maxpool=nn.MaxPool2d(3, 2, 1))
     for n, width in enumerate((64, 128, 256, 512), 1):
-        net.add_module(
-            f"layer{n}", nn.Sequential(_Residual(max(64, width // 2), width), _Residual(width, width))
-        )
+        net.add_module(f"layer{n}", nn.Sequential(_Residual(max(64, width // 2), width), _Residual(width, width)))
     return _with_average_head(net, 512, 0, outputs)
 
 
@@ -100,9 +91,7 @@ class _Inception(nn.Module):
 
 def googlenet(outputs: int, image_px: int) -> nn.Module:
     halve = nn.MaxPool2d(3, 2, ceil_mode=True)
-    net = _named(
-        conv1=_unit(3, 64, 7, 2), pool1=halve, conv2=_unit(64, 64), conv3=_unit(64, 192, 3), pool2=halve
-    )
+    net = _named(conv1=_unit(3, 64, 7, 2), pool1=halve, conv2=_unit(64, 64), conv3=_unit(64, 192, 3), pool2=halve)
     channels = 192
     for name, widths in INCEPTIONS.items():
         net.add_module(name, _Inception(channels, widths))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from zfjax.api.runs import Out, announce, require_seed, run_record
+from zfjax.api.runs import Out, announce, finished_before, own_folder, require_seed, run_record
 from zfjax.eggs.labelled import cut_out
 from zfjax.eggs.plates import Plate, corrected_labels, survey, well_table
 from zfjax.eggs.recipes import choose_egg_recipe
@@ -17,7 +17,7 @@ from zfjax.io.egg_tables import read_labels, read_plate_map
 from zfjax.io.options import Reading
 from zfjax.io.outputs import write_csv, write_json
 from zfjax.io.plate_names import find_images
-from zfjax.io.run_folder import checksum, claim_folder, files_checksum
+from zfjax.io.run_folder import checksum, files_checksum
 from zfjax.io.tables import TableSource, read_cells
 from zfjax.ops.device import on_cpu
 from zfjax.progress import log
@@ -34,9 +34,7 @@ def _plate_files(images: Path | str, diameter_px: float | None) -> tuple[list[Pa
         raise InputError(f"--diameter {diameter_px} is out of range. Give 30 to 5000 pixels.")
     files, skipped = find_images(images)
     notes = (
-        [f"Passed over {len(skipped)} other files: {', '.join(file.name for file in skipped[:20])}."]
-        if skipped
-        else []
+        [f"Passed over {len(skipped)} other files: {', '.join(file.name for file in skipped[:20])}."] if skipped else []
     )
     return files, Path(images).parent if files == [Path(images)] else Path(images), notes
 
@@ -64,23 +62,13 @@ def detect_eggs(
             raise InputError(
                 "An array must be one grey image of shape (y, x), and gets no report. Give a file instead."
             )
-        return pd.DataFrame(find_eggs(images, diameter_px), columns=["x", "y", "radius"]).assign(
-            image="array"
-        )
+        return pd.DataFrame(find_eggs(images, diameter_px), columns=["x", "y", "radius"]).assign(image="array")
     files, source, notes = _plate_files(images, diameter_px)
-    options: dict[str, Any] = {
-        "diameter_px": diameter_px,
-        "pattern": pattern,
-        "reading": reading or Reading(),
-    }
+    options: dict[str, Any] = {"diameter_px": diameter_px, "pattern": pattern, "reading": reading or Reading()}
     identity = {"command": "eggs detect", "data": files_checksum(files), **options}
-    with claim_folder(out, identity, ("eggs.csv", "eggs-napari.csv", "report.html"), overwrite) as folder:
+    with own_folder(out, identity, ("eggs.csv", "eggs-napari.csv", "report.html"), overwrite) as folder:
         plate = survey(
-            files,
-            source,
-            crop_px=egg_pages.GALLERY_PX,
-            preview=egg_pages.preview if folder else None,
-            **options,
+            files, source, crop_px=egg_pages.GALLERY_PX, preview=egg_pages.preview if folder else None, **options
         )
         if folder:
             _write_eggs(folder.path, plate.eggs)
@@ -122,14 +110,11 @@ def train_eggs(
     }
     identity = {"command": "eggs train", "data": eggs.fingerprint(), "recipe": asdict(recipe), **plan}
     outputs = ("metrics.json", "predictions.csv", "curves.csv", "model", "report.html")
-    with claim_folder(out, identity, outputs, overwrite) as folder:
-        if folder and folder.finished:
-            log.info("%s holds this run, finished.", folder.path)
-            return _read_training(folder.path)
+    with own_folder(out, identity, outputs, overwrite) as folder:
+        if out and finished_before(folder):
+            return _read_training(Path(out))
         announce(f"Training {model} with {len(eggs.crops)} eggs in {plan['folds']} folds")
-        training = cross_validate_eggs(
-            eggs, recipe, **plan, checkpoints=folder.checkpoints if folder else None
-        )
+        training = cross_validate_eggs(eggs, recipe, **plan, checkpoints=folder.checkpoints if folder else None)
         if folder:
             training.model.save(folder.path / "model")
             write_csv(folder.path / "predictions.csv", training.predictions)
@@ -174,11 +159,7 @@ def score_eggs(
     files, source, notes = _plate_files(images, diameter_px)
     layout = None if plate_map is None else read_plate_map(plate_map)
     given = None if corrections is None else read_labels(corrections, source)
-    options: dict[str, Any] = {
-        "diameter_px": diameter_px,
-        "pattern": pattern,
-        "reading": reading or Reading(),
-    }
+    options: dict[str, Any] = {"diameter_px": diameter_px, "pattern": pattern, "reading": reading or Reading()}
     identity = {
         "command": "eggs score",
         "data": files_checksum(files),
@@ -189,40 +170,29 @@ def score_eggs(
         "corrections": None if given is None else checksum([given.to_csv()]),
         **options,
     }
-    with claim_folder(
-        out, identity, ("eggs.csv", "eggs-napari.csv", "wells.csv", "report.html"), overwrite
-    ) as folder:
+    with own_folder(out, identity, ("eggs.csv", "eggs-napari.csv", "wells.csv", "report.html"), overwrite) as folder:
         announce(f"Scoring {len(files)} images")
         preview = egg_pages.preview if folder else None
         plate = survey(files, source, crop_px=classifier.recipe.image_px, preview=preview, **options)
         eggs = _classified(
-            plate,
-            classifier,
-            given,
-            "the corrections" if isinstance(corrections, pd.DataFrame) else str(corrections),
+            plate, classifier, given, "the corrections" if isinstance(corrections, pd.DataFrame) else str(corrections)
         )
         if folder:
             classes = list(dict.fromkeys([*classifier.classes, *eggs.label]))
             wells = well_table(plate, eggs.label, classes, layout)
-            if layout is not None and (
-                unmapped := sorted(set(wells.well.fillna("no well")) - set(layout.well))
-            ):
+            if layout is not None and (unmapped := sorted(set(wells.well.fillna("no well")) - set(layout.well))):
                 notes.append(f"Not in the plate map: {', '.join(unmapped)}.")
                 log.warning(notes[-1])
             _write_eggs(folder.path, eggs)
             write_csv(folder.path / "wells.csv", wells)
             run = run_record(
-                identity,
-                input=images,
-                model_folder=model if isinstance(model, Path | str) else "given in Python",
+                identity, input=images, model_folder=model if isinstance(model, Path | str) else "given in Python"
             )
             egg_pages.write_plate_page(folder.path, plate, eggs, wells, classes, run, notes)
     return eggs
 
 
-def _classified(
-    plate: Plate, classifier: "Classifier", corrections: pd.DataFrame | None, name: str
-) -> pd.DataFrame:
+def _classified(plate: Plate, classifier: "Classifier", corrections: pd.DataFrame | None, name: str) -> pd.DataFrame:
     probabilities = classifier.probabilities(plate.crops)
     eggs = plate.eggs.assign(
         label=pd.Series(np.array(classifier.classes)[probabilities.argmax(1)], dtype="str"),
@@ -232,11 +202,8 @@ def _classified(
     if corrections is None:
         return eggs
     spelling = {name.casefold(): name for name in classifier.classes}
-    corrected = corrected_labels(name, plate, corrections).map(
-        lambda label: spelling.get(label.casefold(), label)
-    )
+    corrected = corrected_labels(name, plate, corrections).map(lambda label: spelling.get(label.casefold(), label))
     eggs = eggs.assign(model_label=eggs.label, model_probability=eggs.probability, corrected_label=corrected)
     return eggs.assign(
-        label=corrected.where(corrected != "", eggs.label),
-        probability=eggs.probability.where(corrected == ""),
+        label=corrected.where(corrected != "", eggs.label), probability=eggs.probability.where(corrected == "")
     )

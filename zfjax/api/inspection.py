@@ -15,9 +15,7 @@ from zfjax.io.options import Reading
 from zfjax.io.plate_names import find_images, parse_name
 
 
-def inspect(
-    path: Path | str, *, reading: Reading | None = None, pattern: str | None = None
-) -> dict[str, Any]:
+def inspect(path: Path | str, *, reading: Reading | None = None, pattern: str | None = None) -> dict[str, Any]:
     """What was found. `problems` lists what would stop other commands, and `notes` what was skipped or inferred."""
     path, reading = existing(path), reading or Reading()
     if (path / "manifest.csv").is_file():
@@ -68,9 +66,7 @@ def _clouds(path: Path, reading: Reading) -> dict[str, Any]:
 
 def _image(path: Path, reading: Reading, pattern: str | None) -> dict[str, Any]:
     named = {
-        key: value
-        for key, value in asdict(parse_name(path, pattern)).items()
-        if key not in ("pixel_um", "thumbnail")
+        key: value for key, value in asdict(parse_name(path, pattern)).items() if key not in ("pixel_um", "thumbnail")
     }
     with open_image(path, reading) as image:
         return {
@@ -112,18 +108,10 @@ def _manifest(path: Path, reading: Reading) -> dict[str, Any]:
     table = read_manifest(path)
     files, problems = [], []
     for _, row in table.drop_duplicates("path").iterrows():
-        own = (
-            replace(reading, voxel_size=tuple(row[VOXEL_COLUMNS]))
-            if row[VOXEL_COLUMNS].notna().all()
-            else reading
-        )
+        own = replace(reading, voxel_size=tuple(row[VOXEL_COLUMNS])) if row[VOXEL_COLUMNS].notna().all() else reading
         found = _image(row.path, own, None) if holds_images(row.path) else _clouds(row.path, own)
         listed = row.drop(["path", *VOXEL_COLUMNS]).replace("", np.nan).dropna().to_dict()
-        shown = {
-            key: found[key]
-            for key in ("format", "frames", "points", "links", "axes", "shape")
-            if key in found
-        }
+        shown = {key: found[key] for key in ("format", "frames", "points", "links", "axes", "shape") if key in found}
         files.append(listed | {"file": row.path.name} | shown)
         problems += found["problems"]
     return {

@@ -1,5 +1,7 @@
-"""What the public functions share: the record of a run."""
+"""What the public functions share: the folder and the record of a run."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,27 @@ import jax
 
 import zfjax
 from zfjax.errors import InputError
+from zfjax.io.run_folder import RunFolder, claim_folder
 from zfjax.ops.device import describe_device
+from zfjax.ops.hosts import from_first_host, is_first_host
 from zfjax.progress import log
 
 Out = Path | str | None
+
+
+def own_folder(
+    out: Out, identity: dict[str, Any], outputs: Sequence[str], overwrite: bool
+) -> AbstractContextManager[RunFolder | None]:
+    """The run's folder on the first host, and `None` on the others."""
+    return claim_folder(out if is_first_host() else None, identity, outputs, overwrite)
+
+
+def finished_before(folder: RunFolder | None) -> bool:
+    """Whether the folder holds this very run, whole. All hosts get the same answer."""
+    finished = bool(from_first_host(int(folder is not None and folder.finished)))
+    if finished and folder:
+        log.info("%s holds this run, finished.", folder.path)
+    return finished
 
 
 def announce(what: str) -> None:
@@ -19,9 +38,7 @@ def announce(what: str) -> None:
 
 def run_record(identity: dict[str, Any], **inputs: Any) -> dict[str, Any]:
     """What a report shows, so that its run can be repeated."""
-    return (
-        inputs | identity | {"device": describe_device(), "zfjax": zfjax.__version__, "jax": jax.__version__}
-    )
+    return inputs | identity | {"device": describe_device(), "zfjax": zfjax.__version__, "jax": jax.__version__}
 
 
 def require_seed(seed: int) -> None:

@@ -26,9 +26,7 @@ def _time_points(files: list[Path], reading: Reading | None) -> Generator[tuple[
         with open_image(file, reading or Reading()) as image:
             image.require_settled()
             if len(files) > 1 and (image.size("T") > 1 or image.size("Z") == 1):
-                raise InputError(
-                    f"{file}: in a folder, each file must be one 3D stack. Give this file by itself."
-                )
+                raise InputError(f"{file}: in a folder, each file must be one 3D stack. Give this file by itself.")
             for time in progress_bar(range(image.size("T")), file.name[-30:], "frame"):
                 yield number + time, image, time
 
@@ -43,9 +41,7 @@ def project(
 ) -> np.ndarray:
     """Each time point's maximum projection in 8 bits, as (frames, y, x). `out` gets PNG files and their manifest."""
     if not 0 <= size_px <= 10_000:
-        raise InputError(
-            f"--size-px {size_px} is out of range. Give up to 10000, or 0 to keep the stack's size."
-        )
+        raise InputError(f"--size-px {size_px} is out of range. Give up to 10000, or 0 to keep the stack's size.")
     files, _ = find_images(stack)
     identity = {"command": "project", "data": files_checksum(files), "size_px": size_px, "reading": reading}
     projections = {}
@@ -76,13 +72,13 @@ def find_nuclei(
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """The centres of bright nuclei as a cloud table, in µm from the centre of the first voxel."""
-    from zfjax.ops.blobs import find_blobs, typical_diameter
+    from zfjax.ops.blobs import find_blobs, typical_shape
 
     if not (sensitivity > 0 and (diameter_um is None or 0 < diameter_um < np.inf)):
         raise InputError("--diameter and --sensitivity must be above 0.")
     if out is not None:
         require_free_table(Path(out), overwrite)
-    tables, one_reader = [], threading.Lock()
+    tables, one_reader, nucleus = [], threading.Lock(), None
     with contextlib.closing(_time_points(find_images(stack)[0], reading)) as time_points:
         for frame, image, time in time_points:
             if image.size("Z") < 2:
@@ -90,20 +86,19 @@ def find_nuclei(
                     f"{image.path}: it has one plane per time point ({image.axes}). Give a 3D stack, or --axes."
                 )
             if not set("XYZ") <= image.spacing_um.keys():
-                raise InputError(
-                    f"{image.path}: its voxel size is not stated. Give --voxel-size X Y Z in µm."
-                )
+                raise InputError(f"{image.path}: its voxel size is not stated. Give --voxel-size X Y Z in µm.")
 
             def read(z: slice, y: slice, x: slice, image: Image = image, time: int = time) -> np.ndarray:
                 with one_reader:
                     return image.read(time, z, y, x).astype(np.float32)
 
-            grid = read, tuple(map(image.size, "ZYX")), np.array([image.spacing_um[axis] for axis in "ZYX"])
-            if diameter_um is None and (diameter_um := typical_diameter(*grid)):
-                log.info("Nuclei measure about %.3g µm across in frame %d.", diameter_um, frame)
-            centres = find_blobs(*grid, diameter_um, sensitivity) if diameter_um else np.zeros((0, 3))
+            grid = (read, tuple(map(image.size, "ZYX")), np.array([image.spacing_um[axis] for axis in "ZYX"], float))
+            if nucleus is None and (nucleus := typical_shape(*grid)):
+                nucleus = nucleus._replace(diameter_um=float(diameter_um or nucleus.diameter_um))
+                log.info("Looking for nuclei %.3g µm across, and %.2g times that along z.", *nucleus)
+            centres = find_blobs(*grid, nucleus, sensitivity) if nucleus else np.zeros((0, 3))
             tables.append(
-                pd.DataFrame({"frame": frame} | dict(zip("xyz", np.float32(centres.T[::-1]), strict=True)))
+                pd.DataFrame({"frame": frame} | dict(zip("xyz", np.array(centres.T[::-1], np.float32), strict=True)))
             )
     table = pd.concat(tables, ignore_index=True)
     if out is not None:

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from zfjax.api.runs import Out, announce, require_seed, run_record
+from zfjax.api.runs import Out, announce, finished_before, own_folder, require_seed, run_record
 from zfjax.errors import InputError
 from zfjax.io.options import Reading
 from zfjax.io.outputs import write_csv, write_json
-from zfjax.io.run_folder import checksum, claim_folder
+from zfjax.io.run_folder import checksum
 from zfjax.io.tables import read_cells
 from zfjax.ops.device import on_cpu
 from zfjax.progress import log
@@ -54,9 +54,7 @@ def train(
     recipe = choose_recipe(model or ("invariant" if frames.are_clouds else "resnet18"), preset, **settings)
     if recipe.takes_clouds != frames.are_clouds:
         given, fitting = ("nuclei", "invariant") if frames.are_clouds else ("images", "resnet18")
-        raise InputError(
-            f"{frames.name}: {recipe.model} cannot read {given}. Give --model {fitting}, for one."
-        )
+        raise InputError(f"{frames.name}: {recipe.model} cannot read {given}. Give --model {fitting}, for one.")
     plan: dict[str, Any] = {
         "folds": fold_count(frames, folds),
         "only": fold,
@@ -66,13 +64,10 @@ def train(
     }
     identity = {"command": "train", "data": frames.fingerprint(), "recipe": asdict(recipe), **plan}
     outputs = ("metrics.json", "predictions.csv", "model", "report.html")
-    with claim_folder(out, identity, outputs, overwrite) as folder:
-        if folder and folder.finished:
-            log.info("%s holds this run, finished.", folder.path)
-            return _read_training(folder.path)
-        announce(
-            f"Training {recipe.model}, preset {preset}, with {len(frames.inputs)} frames in {plan['folds']} folds"
-        )
+    with own_folder(out, identity, outputs, overwrite) as folder:
+        if out and finished_before(folder):
+            return _read_training(Path(out))
+        announce(f"Training {recipe.model}, preset {preset}, with {len(frames.inputs)} frames in {plan['folds']} folds")
         training = cross_validate(frames, recipe, **plan, checkpoints=folder.checkpoints if folder else None)
         if folder:
             from zfjax.reports.staging_pages import write_training_page
@@ -134,15 +129,8 @@ def stage(
     zebrafish = (species or stager.trained_on["species"] or "").lower() == "zebrafish"
     if temperature_c is not None and not zebrafish:
         raise InputError("The temperature rule is the zebrafish's. Give --species zebrafish if these are.")
-    identity = {
-        "command": "stage",
-        "data": out and frames.fingerprint(),
-        **model_identity,
-        "zebrafish": zebrafish,
-    }
-    with claim_folder(
-        out, identity, ("stages.csv", "movies.csv", "landmarks.csv", "report.html"), overwrite
-    ) as folder:
+    identity = {"command": "stage", "data": out and frames.fingerprint(), **model_identity, "zebrafish": zebrafish}
+    with own_folder(out, identity, ("stages.csv", "movies.csv", "landmarks.csv", "report.html"), overwrite) as folder:
         announce(f"Staging {len(frames.inputs)} frames")
         stages = stage_frames(frames, stager)
         if zebrafish:
@@ -181,7 +169,7 @@ def align(
     require_seed(seed)
     known, other = read_frames(reference, reading), read_frames(movie, reading)
     identity = {"command": "align", "data": [known.fingerprint(), other.fingerprint()], "seed": seed}
-    with claim_folder(out, identity, ("alignment.csv", "report.html"), overwrite) as folder:
+    with own_folder(out, identity, ("alignment.csv", "report.html"), overwrite) as folder:
         announce(f"Aligning {len(other.inputs)} frames to {len(known.inputs)}")
         alignment = align_movies(known, other, seed)
         if folder:
@@ -212,9 +200,7 @@ def compare(
         clock_hours(frames.name, frames.index),
     )
     identity = {"command": "compare", "data": frames.fingerprint(), **model_identity, "control": control}
-    with claim_folder(
-        out, identity, ("comparison.csv", "embryos.csv", "stages.csv", "report.html"), overwrite
-    ) as folder:
+    with own_folder(out, identity, ("comparison.csv", "embryos.csv", "stages.csv", "report.html"), overwrite) as folder:
         announce(f"Comparing {frames.index.embryo.nunique()} embryos")
         stages = stage_frames(frames, stager)
         lines = embryo_lines(stages, frames.index.group, clock_h, stager)

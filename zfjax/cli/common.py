@@ -18,9 +18,7 @@ class Command:
 
     def options(self, *skipped: str) -> dict[str, Any]:
         """The fields as keywords for the function behind the command."""
-        return {
-            option.name: getattr(self, option.name) for option in fields(self) if option.name not in skipped
-        }
+        return {option.name: getattr(self, option.name) for option in fields(self) if option.name not in skipped}
 
     def run(self) -> None:
         raise NotImplementedError

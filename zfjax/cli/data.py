@@ -35,19 +35,12 @@ class Inspect:
             return
         for name, value in found.items():
             if value and isinstance(value, list) and isinstance(value[0], dict):
-                print(
-                    pd.DataFrame(value, dtype=object)
-                    .dropna(axis=1, how="all")
-                    .to_string(index=False, max_rows=60)
-                )
+                print(pd.DataFrame(value, dtype=object).dropna(axis=1, how="all").to_string(index=False, max_rows=60))
             elif value and isinstance(value, list) and isinstance(value[0], str):
                 print(f"{name}:", *value, sep="\n  ")
             elif value is not None and value != []:
                 parts = value if isinstance(value, list) else [value]
-                print(
-                    f"{name}:",
-                    ", ".join(f"{part:.6g}" if isinstance(part, float) else str(part) for part in parts),
-                )
+                print(f"{name}:", ", ".join(f"{part:.6g}" if isinstance(part, float) else str(part) for part in parts))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,9 +31,7 @@ def entry_point() -> Iterator[None]:
     import platformdirs
 
     keep_freed_memory()
-    os.environ.setdefault(
-        "JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled")
-    )
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     # A limit also makes JAX lock the cache, so that runs side by side cannot read half an entry.
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2 << 30))
@@ -42,6 +40,10 @@ def entry_point() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
+        if os.environ.get("ZFJAX_DISTRIBUTED") == "1":
+            import jax
+
+            jax.distributed.initialize()
         yield
     except ZfjaxError as error:
         _fail(str(error))
@@ -50,15 +52,9 @@ def entry_point() -> Iterator[None]:
     except OSError as error:
         _fail(f"{error}. Check the path, its permissions and the free disk space, and run the command again.")
     except (MemoryError, RuntimeError) as error:
-        if not (
-            isinstance(error, MemoryError)
-            or "RESOURCE_EXHAUSTED" in str(error)
-            or "Out of memory" in str(error)
-        ):
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)):
             raise
-        _fail(
-            "Out of memory. Lower --batch, --points, --image-px, --views or --folds, or give less input at once."
-        )
+        _fail("Out of memory. Lower --batch, --points, --image-px, --views or --folds, or give less input at once.")
     finally:
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)

@@ -31,6 +31,8 @@ class Tuning:
     """Width of a cloud model's first layer. The paper's PointNet has 64."""
     stretch: float | None = None
     """Stretch training clouds by up to this share along random axes."""
+    upright: bool | None = None
+    """Turn PointNet's samples onto their principal axes."""
     views: int | None = None
     """Augmented views of each frame that are computed once and stored."""
     image_px: int | None = None
@@ -106,9 +108,8 @@ class Align(ReadingCommand):
     def run(self) -> None:
         alignment = zfjax.align(**self.options())
         first, last = alignment.reference_frame.iloc[[0, -1]]
-        print(
-            f"{len(alignment)} frames match reference frames {first:g} to {last:g}; {(alignment.flag != '').sum()} flagged."
-        )
+        flagged = (alignment.flag != "").sum()
+        print(f"{len(alignment)} frames match reference frames {first:g} to {last:g}; {flagged} flagged.")
         print(f"See {self.out / 'alignment.csv'} and {self.out / 'report.html'}.")
 
 
@@ -125,7 +126,5 @@ class Compare(ReadingCommand):
 
     def run(self) -> None:
         comparison = zfjax.compare(**self.options()).set_index("group")
-        print(
-            comparison.map(lambda value: f"{value:.3g}" if isinstance(value, float) else value).T.to_string()
-        )
+        print(comparison.map(lambda value: f"{value:.3g}" if isinstance(value, float) else value).T.to_string())
         print(f"See {self.out / 'comparison.csv'} and {self.out / 'report.html'}.")

@@ -22,10 +22,7 @@ def vote_for_circles(image: Float[np.ndarray, "y x"]) -> Float[np.ndarray, "cand
     """x, y and radius of likely circles. Every edge has one vote, so faint chorions count as much as dark yolks."""
     height, width = image.shape
     padded = np.pad(image, 1, mode="edge")
-    down, across = (
-        padded[:-2] + 2 * padded[1:-1] + padded[2:],
-        padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:],
-    )
+    down, across = (padded[:-2] + 2 * padded[1:-1] + padded[2:], padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:])
     gx, gy = (down[:, 2:] - down[:, :-2]).ravel(), (across[2:] - across[:-2]).ravel()
     strength = gx * gx + gy * gy
     edges = np.flatnonzero(strength > (11 * noise_level(image)) ** 2)
@@ -39,14 +36,11 @@ def vote_for_circles(image: Float[np.ndarray, "y x"]) -> Float[np.ndarray, "cand
     shape = ((height + 2 * margin) // CELL + 1, (width + 2 * margin) // CELL + 1)
     reach = np.float32(RADII[:, None, None] * [[-1], [1]] / CELL)
     column, row = (
-        (np.float32((at + margin + 0.5) / CELL) + reach * way).astype(np.int32)
-        for at, way in ((x, ux), (y, uy))
+        (np.float32((at + margin + 0.5) / CELL) + reach * way).astype(np.int32) for at, way in ((x, ux), (y, uy))
     )
     boxes = (np.arange(len(RADII), dtype=np.int32)[:, None, None] * shape[0] + row) * shape[1] + column
     votes = (
-        np.bincount(boxes.ravel(), minlength=len(RADII) * shape[0] * shape[1])
-        .astype(np.float32)
-        .reshape(-1, *shape)
+        np.bincount(boxes.ravel(), minlength=len(RADII) * shape[0] * shape[1]).astype(np.float32).reshape(-1, *shape)
     )
     votes = votes[:, 1:] + votes[:, :-1]
     votes = (votes[:, :, 1:] + votes[:, :, :-1]) / np.float32(2 * np.pi * RADII[:, None, None])
@@ -58,9 +52,7 @@ def vote_for_circles(image: Float[np.ndarray, "y x"]) -> Float[np.ndarray, "cand
         row, column = np.nonzero((best > LEAST_VOTES) & (best == ndimage.maximum_filter(best, 5)))
         radius = RADII[first + (votes[first + 1, row, column] > votes[first, row, column])]
         found.append(
-            np.column_stack(
-                [*((at + 1) * CELL - margin - 0.5 for at in (column, row)), radius, best[row, column]]
-            )
+            np.column_stack([*((at + 1) * CELL - margin - 0.5 for at in (column, row)), radius, best[row, column]])
         )
     candidates = np.vstack(found)
     return candidates[np.argsort(-candidates[:, 3], kind="stable")[:MOST_CANDIDATES], :3]

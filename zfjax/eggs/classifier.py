@@ -13,14 +13,13 @@ from scipy.special import softmax
 from zfjax.eggs.recipes import EggRecipe
 from zfjax.io.model_folder import damaged, read_model, write_model
 from zfjax.models.networks import Collections, SplitNetwork
+from zfjax.ops.hosts import over_devices
 from zfjax.ops.launches import images_per_launch, in_batches
 from zfjax.ops.warps import turns
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _logits(
-    network: SplitNetwork, samples: int, variables: Collections, crops: UInt8[Array, "eggs px px"]
-) -> Array:
+def _logits(network: SplitNetwork, samples: int, variables: Collections, crops: UInt8[Array, "eggs px px"]) -> Array:
     grey = jax.vmap(lambda crop: turns(crop, samples))(crops).reshape(-1, *crops.shape[1:])
     return network.back(variables, network.front({}, grey)).reshape(len(crops), samples, -1).mean(1)
 
@@ -45,15 +44,14 @@ class Classifier:
             self.recipe.samples,
         )
         launch = functools.partial(_logits, network, samples, self.variables)
-        logits = in_batches(
-            launch, crops, images_per_launch(samples * self.recipe.image_px**2), "Classifying"
+        size = images_per_launch(samples * self.recipe.image_px**2)
+        logits = np.array(
+            over_devices(lambda rows: in_batches(launch, crops[rows], size, "Classifying"), range(len(crops)))
         )
         return softmax((logits + self.log_prior) / self.temperature, axis=1)
 
     def save(self, folder: Path | str) -> None:
-        description = {
-            name: getattr(self, name) for name in ("classes", "positive", "temperature", "trained_on")
-        }
+        description = {name: getattr(self, name) for name in ("classes", "positive", "temperature", "trained_on")}
         arrays = {"variables": self.variables, "log_prior": self.log_prior}
         write_model(Path(folder), "eggs", description | {"recipe": asdict(self.recipe)}, arrays)
 

@@ -17,24 +17,18 @@ MARGIN = 1.1
 def read_plane(path: Path, reading: Reading) -> Shaped[np.ndarray, "y x"]:
     with open_image(path, reading) as image:
         if image.size("T") * image.size("Z") > 1:
-            raise InputError(
-                f"{path}: it has several planes ({image.axes}, {image.shape}). Save one plane per file."
-            )
+            raise InputError(f"{path}: it has several planes ({image.axes}, {image.shape}). Save one plane per file.")
         return image.read()[0]
 
 
 def crop_egg(
-    image: Shaped[np.ndarray, "y x"],
-    circle: Sequence[float] | np.ndarray,
-    side_px: int,
-    margin: float = MARGIN,
+    image: Shaped[np.ndarray, "y x"], circle: Sequence[float] | np.ndarray, side_px: int, margin: float = MARGIN
 ) -> UInt8[np.ndarray, "px px"]:
     """At full contrast, so that neither bit depth nor exposure matters. Beyond the image, its edge repeats."""
     x, y, radius = circle
     size = max(2, round(2 * margin * radius))
     rows, columns = (
-        np.clip(round(c - (size - 1) / 2) + np.arange(size), 0, n - 1)
-        for c, n in zip((y, x), image.shape, strict=True)
+        np.clip(round(c - (size - 1) / 2) + np.arange(size), 0, n - 1) for c, n in zip((y, x), image.shape, strict=True)
     )
     return stretch_contrast(resized(image[np.ix_(rows, columns)], side_px, side_px))
 
@@ -42,6 +36,4 @@ def crop_egg(
 def crop_eggs(
     image: Shaped[np.ndarray, "y x"], circles: Float[np.ndarray, "eggs 3"], side_px: int
 ) -> UInt8[np.ndarray, "eggs px px"]:
-    return np.array([crop_egg(image, circle, side_px) for circle in circles], np.uint8).reshape(
-        -1, side_px, side_px
-    )
+    return np.array([crop_egg(image, circle, side_px) for circle in circles], np.uint8).reshape(-1, side_px, side_px)

@@ -40,9 +40,7 @@ def positive_class(eggs: LabelledEggs, asked: str | None) -> str:
 def egg_fold_count(eggs: LabelledEggs, asked: int | None) -> int:
     groups = eggs.table.group.nunique()
     if asked is not None and not 2 <= asked <= groups:
-        raise InputError(
-            f"{eggs.name}: --folds {asked} does not fit {groups} images or groups. Give 2 to {groups}."
-        )
+        raise InputError(f"{eggs.name}: --folds {asked} does not fit {groups} images or groups. Give 2 to {groups}.")
     return asked or min(5, groups)
 
 
@@ -58,9 +56,7 @@ def patch_folds(
         if recipe.schedule == "paper":
             parts = min(CHECK_PARTS, len(set(groups[train])))
             if parts < 2:
-                raise InputError(
-                    f"{eggs.name}: too few images or groups to pick a best epoch. Use the default model."
-                )
+                raise InputError(f"{eggs.name}: too few images or groups to pick a best epoch. Use the default model.")
             apart = assign_balanced_folds(groups[train], eggs.target[train], parts, seed) == parts - 1
             checks[fold.number], train = np.flatnonzero(np.isin(egg, train[apart]) & shown), train[~apart]
         rows = np.flatnonzero(np.isin(egg, train))
@@ -82,22 +78,11 @@ def cross_validate_eggs(
     checkpoints: Path | None = None,
 ) -> EggTraining:
     held_out_in = assign_balanced_folds(eggs.table.group.to_numpy(), eggs.target, folds, seed)
-    egg_folds, patches, classes = (
-        make_folds(held_out_in, only),
-        patch_table(eggs.target, recipe),
-        len(eggs.classes),
-    )
+    egg_folds, patches, classes = (make_folds(held_out_in, only), patch_table(eggs.target, recipe), len(eggs.classes))
     over_patches, checks = patch_folds(eggs, patches, recipe, egg_folds, seed)
     epoch_patches = len(patches) * (folds - 1) // folds
     fitted = fit(
-        eggs,
-        patches,
-        recipe,
-        over_patches,
-        checks,
-        epoch_patches=epoch_patches,
-        seed=seed,
-        checkpoints=checkpoints,
+        eggs, patches, recipe, over_patches, checks, epoch_patches=epoch_patches, seed=seed, checkpoints=checkpoints
     )
 
     def log_prior(fold: Fold, patched: Fold) -> np.ndarray:
@@ -133,23 +118,13 @@ def cross_validate_eggs(
     metrics |= {"positive": positive, "model": recipe.model, "patches": len(patches)}
     trained_on = {
         "eggs": dict(
-            zip(
-                eggs.classes,
-                np.bincount(eggs.target[egg_folds[-1].train], minlength=classes).tolist(),
-                strict=True,
-            )
+            zip(eggs.classes, np.bincount(eggs.target[egg_folds[-1].train], minlength=classes).tolist(), strict=True)
         ),
         "radius_px": float(eggs.table.radius.median()),
         "seed": seed,
         "balanced_accuracy": metrics["balanced_accuracy"],
     }
     model = Classifier(
-        recipe,
-        eggs.classes,
-        positive,
-        fitted.variables[-1],
-        priors[-1],
-        fit_temperature(logits, target),
-        trained_on,
+        recipe, eggs.classes, positive, fitted.variables[-1], priors[-1], fit_temperature(logits, target), trained_on
     )
     return EggTraining(predictions, metrics, model, fitted.curves)

@@ -18,9 +18,7 @@ CANDIDATES_AT_ONCE = 128
 _TO_CORNER = np.array([0.5, 0.5, 0])
 
 
-def _octaves(
-    image: Shaped[np.ndarray, "y x"], least_px: float, greatest_px: float
-) -> Iterator[tuple[float, Outlines]]:
+def _octaves(image: Shaped[np.ndarray, "y x"], least_px: float, greatest_px: float) -> Iterator[tuple[float, Outlines]]:
     """Round outlines of any kind, largest first, with the least radius looked at so far.
 
     Each octave of radii is voted on at one size of the image, and traced at twice that size.
@@ -30,10 +28,7 @@ def _octaves(
     levels = [first.reduce(int(scale)) if scale > 1 else first]
     if least_px < 1.7 * LEAST_RADIUS:
         levels, scale = [first.resize((2 * first.width, 2 * first.height), PIL.Image.Resampling.BICUBIC)], 0.5
-    while (
-        2 * LEAST_RADIUS * scale * 2 ** (len(levels) - 1) < greatest_px
-        and min(levels[-1].size) >= 2 * LEAST_RADIUS
-    ):
+    while 2 * LEAST_RADIUS * scale * 2 ** (len(levels) - 1) < greatest_px and min(levels[-1].size) >= 2 * LEAST_RADIUS:
         levels.append(levels[-1].reduce(2))
     for n in reversed(range(len(levels) - 1)):
         pixels, factor = np.asarray(levels[n]), scale * 2**n
@@ -55,15 +50,10 @@ def _could_be_egg(found: Outlines) -> tuple[Bool[np.ndarray, " circles"], ...]:
     # A bubble is a thick, even ring around a centre that is as bright as the water, or brighter.
     ring = np.sign(found.margin)
     bubble = (
-        (ring * found.margin > 0.45)
-        & (ring * found.centre < 0.5 * ring * found.margin)
-        & (found.unevenness < 0.07)
+        (ring * found.margin > 0.45) & (ring * found.centre < 0.5 * ring * found.margin) & (found.unevenness < 0.07)
     )
     dark_field = (
-        (found.core < -0.15)
-        & (found.thin > 0.5)
-        & (found.unevenness > 0.04)
-        & (found.margin > 0.6 * found.core)
+        (found.core < -0.15) & (found.thin > 0.5) & (found.unevenness > 0.04) & (found.margin > 0.6 * found.core)
     )
     with_body = ((found.core > 0.1) | dark_field) & (found.body > 0.55) & ~bubble
     filled = with_body | ((np.minimum(np.abs(found.core), np.abs(found.centre)) > 0.5) & ~bubble)
@@ -72,9 +62,7 @@ def _could_be_egg(found: Outlines) -> tuple[Bool[np.ndarray, " circles"], ...]:
 
 def _apart(circles: np.ndarray, order: np.ndarray) -> np.ndarray:
     """The circles in `order` that overlap no earlier one by much."""
-    clash = cdist(circles[order, :2], circles[order, :2]) < 0.72 * (
-        circles[order, 2, None] + circles[order, 2]
-    )
+    clash = cdist(circles[order, :2], circles[order, :2]) < 0.72 * (circles[order, 2, None] + circles[order, 2])
     kept = np.ones(len(order), bool)
     for n in range(len(order)):
         kept[n + 1 :] &= ~(kept[n] & clash[n, n + 1 :])
@@ -115,15 +103,9 @@ def choose_eggs(found: Outlines) -> Float[np.ndarray, "eggs 3"]:
     return circles[_apart(circles, best_first[(fitting & (quality >= LEAST_SUPPORT))[best_first]])]
 
 
-def find_eggs(
-    image: Shaped[np.ndarray, "y x"], diameter_px: float | None = None
-) -> Float[np.ndarray, "eggs 3"]:
+def find_eggs(image: Shaped[np.ndarray, "y x"], diameter_px: float | None = None) -> Float[np.ndarray, "eggs 3"]:
     """x, y and radius of each egg in a grey image, top to bottom. The top left pixel's centre is (0, 0)."""
-    radii = (
-        RADIUS_RANGE_PX
-        if diameter_px is None
-        else (diameter_px / 2 / SIZE_SPREAD, diameter_px / 2 * SIZE_SPREAD)
-    )
+    radii = RADIUS_RANGE_PX if diameter_px is None else (diameter_px / 2 / SIZE_SPREAD, diameter_px / 2 * SIZE_SPREAD)
     parts, eggs = [], np.zeros((0, 3))
     for least_seen, outlines in _octaves(image, *radii):
         parts.append(outlines)

@@ -21,7 +21,7 @@ from zfjax.models.pretrained import load_pretrained
 from zfjax.ops.launches import images_per_launch, in_batches
 from zfjax.ops.warps import warp
 from zfjax.training.folds import Fold
-from zfjax.training.task import Task, Variables, warmup_cosine
+from zfjax.training.task import Shared, Task, Variables, warmup_cosine
 from zfjax.training.trainer import Validation, train_folds
 
 CURVES = ("validation_loss", "validation_accuracy", "training_loss", "training_accuracy")
@@ -42,26 +42,20 @@ class _Phase:
 
     name: str
     network: SplitNetwork
-    maps: Array
+    maps: Float[np.ndarray, "patches _ _ _"]
     target: Int[np.ndarray, " patches"]
 
     def logits(self, variables: Variables, rows: np.ndarray) -> Float[np.ndarray, "rows classes"]:
         if not len(rows):
             return np.zeros((0, self.network.outputs))
         size = 256 if self.name == "head" else 32
-        return in_batches(
-            lambda some: _apply(self.network, variables, self.maps, some), rows, size, "Scoring"
-        )
+        return in_batches(lambda some: _apply(self.network, variables, self.maps[some]), rows, size, "Scoring")
 
-    def task(
-        self, init: Callable[[PRNGKeyArray, Fold], Variables], optimizer: optax.GradientTransformation
-    ) -> Task:
-        def draw(key: PRNGKeyArray, shared: PyTree, rows: Array) -> tuple[Array, Array]:
-            return shared["maps"][rows], shared["target"][rows]
+    def task(self, init: Callable[[PRNGKeyArray, Fold], Variables], optimizer: optax.GradientTransformation) -> Task:
+        def draw(key: PRNGKeyArray, shared: Shared, rows: Array) -> PyTree:
+            return [array[rows] for array in shared.by_row]
 
-        def loss(
-            variables: Variables, shared: PyTree, batch: PyTree, key: PRNGKeyArray
-        ) -> tuple[Array, PyTree]:
+        def loss(variables: Variables, batch: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
             logits, changed = self.network.train_back(*_inputs(variables, batch[0]), key)
             state = variables.state | {name: stats for name, stats in changed.items() if stats}
             return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean(), state
@@ -77,8 +71,8 @@ def _inputs(variables: Variables, maps: Array) -> tuple[Collections, Array]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(network: SplitNetwork, variables: Variables, maps: Array, rows: Array) -> Array:
-    return network.back(*_inputs(variables, maps[rows]))
+def _apply(network: SplitNetwork, variables: Variables, maps: Array) -> Array:
+    return network.back(*_inputs(variables, maps))
 
 
 def _unscaled_head(variables: Variables) -> Collections:
@@ -89,9 +83,7 @@ def _unscaled_head(variables: Variables) -> Collections:
     )
     first = "fc1" if "fc1" in head else "output"
     kernel = head[first]["kernel"] / scale[:, None]
-    return {
-        "params": {"head": head | {first: {"kernel": kernel, "bias": head[first]["bias"] - centre @ kernel}}}
-    }
+    return {"params": {"head": head | {first: {"kernel": kernel, "bias": head[first]["bias"] - centre @ kernel}}}}
 
 
 def _stored_maps(
@@ -110,10 +102,7 @@ def _stored_maps(
 
     size = images_per_launch(tuned.image_px**2)
     return in_batches(
-        lambda n: run(weights, eggs.crops[egg[n]], degrees[n], flip[n]),
-        np.arange(len(egg)),
-        size,
-        "Frozen layers",
+        lambda n: run(weights, eggs.crops[egg[n]], degrees[n], flip[n]), np.arange(len(egg)), size, "Frozen layers"
     )
 
 
@@ -123,15 +112,11 @@ def _optimizers(
     """The optimizer and the number of steps of each phase."""
     steps = recipe.epochs * tuning_epoch
     if recipe.schedule == "fast":
-        head = optax.chain(
-            optax.add_decayed_weights(HEAD_DECAY), optax.adam(warmup_cosine(3e-3, FAST_HEAD_STEPS))
-        )
+        head = optax.chain(optax.add_decayed_weights(HEAD_DECAY), optax.adam(warmup_cosine(3e-3, FAST_HEAD_STEPS)))
         return [(head, FAST_HEAD_STEPS), (optax.adamw(warmup_cosine(recipe.learning_rate, steps)), steps)]
 
     def slowing(optimizer: optax.GradientTransformation, epoch: int) -> optax.GradientTransformation:
-        return optax.chain(
-            optimizer, optax.contrib.reduce_on_plateau(factor=0.2, patience=3, accumulation_size=epoch)
-        )
+        return optax.chain(optimizer, optax.contrib.reduce_on_plateau(factor=0.2, patience=3, accumulation_size=epoch))
 
     return [
         (slowing(optax.rmsprop(1e-3), head_epoch), recipe.head_epochs * head_epoch),
@@ -157,7 +142,7 @@ def fit(
     first = whole.first_variables(jax.random.key(seed), load_pretrained(whole, recipe.weights))
     weights = jax.device_put(only_stages(first, whole.module.STAGES))
     maps, features = _stored_maps(eggs, patches, tuned, weights)
-    target, curves = eggs.target[patches.egg], []
+    target, curves = eggs.target[patches.egg], list[tuple]()
     head_epoch = math.ceil(epoch_patches / recipe.batch)
     epochs = head_epoch, recipe.epoch_steps or head_epoch
 
@@ -174,7 +159,7 @@ def fit(
         optimizer, steps = _optimizers(recipe, *epochs)[number]
         trained = train_folds(
             phase.task(init, optimizer),
-            {"maps": phase.maps, "target": target},
+            Shared((phase.maps, target)),
             folds,
             steps=steps,
             batch=recipe.batch,
@@ -192,7 +177,7 @@ def fit(
         scaling = {"centre": seen.mean(0), "scale": deviation + 0.3 * deviation.mean() + 1e-6}
         return Variables(head_only.first_variables(key, {})["params"], scaling)
 
-    phase = _Phase("head", head_only, jnp.asarray(features), target)
+    phase = _Phase("head", head_only, features, target)
     results = run(phase, new_head)
     networks = [overlay(weights, _unscaled_head(variables)) for variables in results]
     if maps is not None:
@@ -201,7 +186,7 @@ def fit(
             back = only_stages(networks[folds.index(fold)], tuned.back_stages)
             return Variables(back.pop("params"), back)
 
-        phase, maps = _Phase("tuning", tuned, jnp.asarray(maps), target), None
+        phase = _Phase("tuning", tuned, maps, target)
         results = run(phase, with_head)
         networks = [overlay(weights, {"params": params, **state}) for params, state in results]
     logits = [phase.logits(variables, fold.test) for variables, fold in zip(results, folds, strict=True)]
@@ -212,6 +197,4 @@ def _fit_scores(logits: np.ndarray, target: np.ndarray) -> tuple[float, float]:
     """Loss and accuracy with every class weighing the same, as in balanced training."""
     weight = 1 / np.bincount(target)[target]
     loss = -log_softmax(logits, axis=1)[np.arange(len(target)), target]
-    return float(np.average(loss, weights=weight)), float(
-        np.average(logits.argmax(1) == target, weights=weight)
-    )
+    return float(np.average(loss, weights=weight)), float(np.average(logits.argmax(1) == target, weights=weight))

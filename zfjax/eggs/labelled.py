@@ -38,9 +38,7 @@ def cut_out(name: str, labels: pd.DataFrame, side_px: int, reading: Reading) -> 
     table["group"] = table.group.mask(table.group == "", table.path.astype("str"))
     classes, target = np.unique(table.label.to_numpy(str), return_inverse=True)
     if not 2 <= len(classes) <= MOST_CLASSES:
-        raise InputError(
-            f"{name}: its labels name {len(classes)} classes. Label eggs of 2 to {MOST_CLASSES} classes."
-        )
+        raise InputError(f"{name}: its labels name {len(classes)} classes. Label eggs of 2 to {MOST_CLASSES} classes.")
     spread = table.groupby("label").group.nunique()
     if spread.min() < 2:
         raise InputError(
@@ -53,10 +51,7 @@ def cut_out(name: str, labels: pd.DataFrame, side_px: int, reading: Reading) -> 
         image = read_plane(path, reading)
         height, width = image.shape
         outside = eggs[
-            ~(
-                eggs.x.between(-eggs.radius, width + eggs.radius)
-                & eggs.y.between(-eggs.radius, height + eggs.radius)
-            )
+            ~(eggs.x.between(-eggs.radius, width + eggs.radius) & eggs.y.between(-eggs.radius, height + eggs.radius))
         ]
         if len(outside):
             x, y = outside.iloc[0][["x", "y"]]
@@ -82,12 +77,10 @@ def patch_table(target: Int[np.ndarray, " eggs"], recipe: EggRecipe) -> pd.DataF
             rotations = min(18, round(4 * counts.max() / count) - 1)
             return [(180 * n / rotations, flip) for n in range(rotations + 1) for flip in (False, True)]
         return [
-            (360 * n / recipe.samples, n % 2 == 1)
-            for n in range(recipe.samples if recipe.augment == "turns" else 1)
+            (360 * n / recipe.samples, n % 2 == 1) for n in range(recipe.samples if recipe.augment == "turns" else 1)
         ]
 
     by_class = [views(count) for count in counts]
     return pd.DataFrame(
-        [(egg, *view) for egg, n in enumerate(target) for view in by_class[n]],
-        columns=["egg", "degrees", "flip"],
+        [(egg, *view) for egg, n in enumerate(target) for view in by_class[n]], columns=["egg", "degrees", "flip"]
     )

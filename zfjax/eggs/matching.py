@@ -8,9 +8,7 @@ from scipy.spatial.distance import cdist
 Circles = Float[np.ndarray, "_ 3"]
 
 
-def match_circles(
-    found: Circles, known: Circles
-) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
+def match_circles(found: Circles, known: Circles) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
     """Rows of each that are the same egg: centres within half a radius, and radii within a quarter."""
     distance = cdist(found[:, :2], known[:, :2]) / known[:, 2]
     cost = np.where((distance < 0.5) & (np.abs(found[:, 2:] / known[:, 2] - 1) < 0.25), distance, 1e6)

@@ -32,13 +32,9 @@ class Outlines(NamedTuple):
         return Outlines(*(column[rows] for column in self))
 
 
-def _polar(
-    image: Plane, centre: np.ndarray, distance: np.ndarray
-) -> tuple[np.ndarray, Bool[np.ndarray, "..."]]:
+def _polar(image: Plane, centre: np.ndarray, distance: np.ndarray) -> tuple[np.ndarray, Bool[np.ndarray, "..."]]:
     """Grey values at `distance` (circles, rays, steps) along each ray, and which lie in the frame."""
-    x, y = (
-        centre[:, n, None, None] + distance * way(ANGLES)[:, None] for n, way in enumerate((np.cos, np.sin))
-    )
+    x, y = (centre[:, n, None, None] + distance * way(ANGLES)[:, None] for n, way in enumerate((np.cos, np.sin)))
     inside = (x >= 0) & (y >= 0) & (x <= image.shape[1] - 1) & (y <= image.shape[0] - 1)
     return ndimage.map_coordinates(image, [y, x], order=1, mode="nearest"), inside
 
@@ -48,9 +44,7 @@ def _fit_outline(crest: np.ndarray, along: np.ndarray) -> tuple[np.ndarray, np.n
     shifts = np.mgrid[-2:3, -2:3].reshape(2, -1).T * 0.06
     guesses = np.array([(r, *shift, 0, 0) for r in np.arange(0.88, 1.13, 0.04) for shift in shifts])
     near = np.abs(along - (guesses @ HARMONICS.T)[..., None])
-    votes = (
-        crest.reshape(len(crest), -1) @ np.float32(np.clip(1 - near / 0.07, 0, 1)).reshape(len(guesses), -1).T
-    )
+    votes = crest.reshape(len(crest), -1) @ np.float32(np.clip(1 - near / 0.07, 0, 1)).reshape(len(guesses), -1).T
     shape = guesses[votes.argmax(1)]
     for tolerance in (0.1, 0.07, 0.05, 0.035):
         miss = along - (shape @ HARMONICS.T)[..., None]
@@ -71,9 +65,7 @@ def trace_outlines(
     along = np.arange(0.7, 1.32, STEP)
     grey, inside = _polar(image, circles[:, :2], circles[:, 2, None, None] * along * np.ones((RAYS, 1)))
     outward = grey[..., 2:] - grey[..., :-2]
-    sideways = np.abs(np.roll(grey, 1, 1) - np.roll(grey, -1, 1))[..., 1:-1] * (
-        STEP / (ANGLES[1] * along[1:-1])
-    )
+    sideways = np.abs(np.roll(grey, 1, 1) - np.roll(grey, -1, 1))[..., 1:-1] * (STEP / (ANGLES[1] * along[1:-1]))
     fits = []
     for rise in (outward, -outward):
         # A crest stands clear of the slope on both sides, which a shadow's soft border does not.
@@ -82,9 +74,7 @@ def trace_outlines(
         crest &= (rise > 2 * sideways) & inside[..., 2:]
         typical = np.sort(np.where(crest, rise, 0).max(2), axis=1)[:, -RAYS // 3, None, None] + noise
         fits.append(
-            _fit_outline(
-                np.float32(crest & (rise > 0.12 * typical)) * np.minimum(1, 0.4 + rise / typical), along[1:-1]
-            )
+            _fit_outline(np.float32(crest & (rise > 0.12 * typical)) * np.minimum(1, 0.4 + rise / typical), along[1:-1])
         )
     rising = (fits[0][1].sum(1) + 3 >= fits[1][1].sum(1))[:, None]
     shape, met = (np.where(rising, *choices) for choices in zip(*fits, strict=True))
@@ -94,7 +84,7 @@ def trace_outlines(
     support, in_frame = (met & seen).sum(1) / np.maximum(seen.sum(1), 1), seen.mean(1)
     oval = np.hypot(shape[:, 3], shape[:, 4])
     kept = (support >= least_support) & (in_frame >= LEAST_IN_FRAME) & (oval < 0.13)
-    circles, shape = circles[kept], shape[kept]
+    circles, shape = circles[kept], np.asarray(shape)[kept]
     circle = np.column_stack([circles[:, :2] + circles[:, 2:] * shape[:, 1:3], circles[:, 2] * shape[:, 0]])
     radii = circles[:, 2:] * ((shape * [1, 0, 0, 1, 1]) @ HARMONICS.T)
     return Outlines(circle, support[kept], in_frame[kept], *_describe(image, circle, radii, noise))
@@ -109,7 +99,8 @@ def _describe(
     def zone(low: float, high: float) -> slice:
         return slice(*np.searchsorted(along, (low, high)))
 
-    whole = inside[..., zone(0, 1.05)].all(2) | ~inside[..., zone(0, 1.05)].all(2).any(1, keepdims=True)
+    whole = np.asarray(inside[..., zone(0, 1.05)].all(2))  # rays that stay in the frame, or all if none does
+    whole |= ~whole.any(1, keepdims=True)
 
     def over_rays(values: np.ndarray) -> np.ndarray:
         return (values * whole).sum(1) / whole.sum(1)

@@ -15,6 +15,7 @@ from zfjax.errors import InputError
 from zfjax.io.egg_tables import CIRCLE
 from zfjax.io.options import Reading
 from zfjax.io.plate_names import parse_name
+from zfjax.ops.hosts import over_hosts
 from zfjax.training.loading import load_each
 
 
@@ -52,7 +53,9 @@ def survey(
             crop_eggs(image, circles, crop_px),
         )
 
-    about, circles, crops = zip(*load_each(look_at, files, "Finding eggs"), strict=True)
+    about, circles, crops = zip(
+        *over_hosts(lambda share: load_each(look_at, share, "Finding eggs"), files), strict=True
+    )
     images = pd.DataFrame([own | name for own, name in zip(about, names, strict=True)])
     eggs = pd.DataFrame(np.vstack(circles), columns=CIRCLE)
     eggs.insert(0, "image", np.repeat(images.image.to_numpy(), [len(found) for found in circles]))
@@ -63,9 +66,7 @@ def corrected_labels(name: str, plate: Plate, corrections: pd.DataFrame) -> pd.S
     """The user's label for each egg, or "". Rows that only repeat a model's call do not count."""
     labels = pd.Series("", index=plate.eggs.index, dtype="str")
     image_at = dict(zip(plate.images.path, plate.images.image, strict=True))
-    for path, rows in corrections[(corrections.label != "") & (corrections.source != "model")].groupby(
-        "path"
-    ):
+    for path, rows in corrections[(corrections.label != "") & (corrections.source != "model")].groupby("path"):
         eggs = plate.eggs[plate.eggs.image == image_at.get(path)]
         found, given = match_circles(eggs[CIRCLE].to_numpy(), rows[CIRCLE].to_numpy())
         if len(given) < len(rows):
@@ -78,17 +79,11 @@ def corrected_labels(name: str, plate: Plate, corrections: pd.DataFrame) -> pd.S
     return labels
 
 
-def well_table(
-    plate: Plate, labels: pd.Series, classes: list[str], plate_map: pd.DataFrame | None
-) -> pd.DataFrame:
+def well_table(plate: Plate, labels: pd.Series, classes: list[str], plate_map: pd.DataFrame | None) -> pd.DataFrame:
     """Counts and shares per well. Only different sites are added up: other images of a well show the same eggs."""
     images = plate.images.assign(plate=[Path(name).parent.as_posix() for name in plate.images.image])
-    shot = (
-        images[["plate", "well", "time", "channel", "slice"]].astype("str").fillna("").agg("|".join, axis=1)
-    )
-    distinct_sites = (
-        images.site.groupby(shot).transform(lambda sites: sites.nunique() == len(sites)).astype(bool)
-    )
+    shot = images[["plate", "well", "time", "channel", "slice"]].astype("str").fillna("").agg("|".join, axis=1)
+    distinct_sites = images.site.groupby(shot).transform(lambda sites: sites.nunique() == len(sites)).astype(bool)
     images["row"] = pd.factorize(shot.where(distinct_sites & images.well.notna(), images.image))[0]
     wells = images.groupby("row").agg(
         well=("well", "first"), plate=("plate", "first"), time=("time", "first"), image=("image", "; ".join)

@@ -38,7 +38,5 @@ _QUICK = replace(_PAPER, image_px=64, head_epochs=12, epochs=4, epoch_steps=4, b
 def choose_egg_recipe(model: str, preset: str, **settings: Any) -> EggRecipe:
     require_choice("egg model", model, get_args(EggModelName))
     require_choice("preset", preset, get_args(EggPreset))
-    recipe = (
-        _DEFAULT if model == "resnet18" else replace(_QUICK if preset == "quick" else _PAPER, model=model)
-    )
+    recipe = _DEFAULT if model == "resnet18" else replace(_QUICK if preset == "quick" else _PAPER, model=model)
     return with_settings(recipe, settings)

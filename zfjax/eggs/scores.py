@@ -35,7 +35,5 @@ def fit_temperature(logits: Float[np.ndarray, "eggs classes"], target: Int[np.nd
     # As in Platt scaling, a little doubt keeps a flawless sample from giving certainty.
     doubt = 1 / (len(target) + 2)
     wanted = np.eye(logits.shape[1])[target] * (1 - doubt) + doubt / logits.shape[1]
-    best = minimize_scalar(
-        lambda t: -(wanted * log_softmax(logits / np.exp(t), axis=1)).sum(), bounds=(-2, 4)
-    )
+    best = minimize_scalar(lambda t: -(wanted * log_softmax(logits / np.exp(t), axis=1)).sum(), bounds=(-2, 4))
     return float(np.exp(best.x))

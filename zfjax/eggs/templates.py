@@ -60,19 +60,14 @@ def make_template(images: list[np.ndarray], circles: Float[np.ndarray, "patches 
     side = PATCH_PX if 0.4 < radius / PATCH_PX < 0.5 else round(radius * 0.22) * 10
     y, x = np.mgrid[:side, :side] - (side - 1) / 2
     patches = [
-        crop_egg(image, (*circle[:2], side / 2), side, margin=1)
-        for image, circle in zip(images, circles, strict=True)
+        crop_egg(image, (*circle[:2], side / 2), side, margin=1) for image, circle in zip(images, circles, strict=True)
     ]
     aligned = []
     for patch in patches:
         dark = (255.0 - patch) * (np.hypot(x, y) < 0.85 * radius)
-        aligned.append(
-            warp(jnp.asarray(patch), np.degrees(np.arctan2((dark * y).sum(), (dark * x).sum())), False)
-        )
+        aligned.append(warp(jnp.asarray(patch), np.degrees(np.arctan2((dark * y).sum(), (dark * x).sum())), False))
     mean = jnp.asarray(stretch_contrast(np.mean(aligned, axis=0)))
-    levels = np.stack(
-        [grey_levels(np.asarray(warp(mean, 360 / ROTATIONS * n, False))) for n in range(ROTATIONS)]
-    )
+    levels = np.stack([grey_levels(np.asarray(warp(mean, 360 / ROTATIONS * n, False))) for n in range(ROTATIONS)])
 
     def best_near(image: np.ndarray, circle: np.ndarray) -> float:
         scores, centres = _scores(image, levels)

@@ -78,9 +78,7 @@ class Cells:
         text = self.frame[column].str.replace("−", "-")
         comma = text.str.contains(",", regex=False, na=False)
         if comma.any():
-            could_be_thousands = (
-                self.separator != ";" and text[comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
-            )
+            could_be_thousands = self.separator != ";" and text[comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
             if could_be_thousands or text.str.contains(".", regex=False, na=False).any():
                 why = "its comma could mark decimals or thousands, so save the column without thousands separators"
                 self.refuse(comma, column, why)

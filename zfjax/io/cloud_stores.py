@@ -15,10 +15,7 @@ from zfjax.io.units import um_per_unit
 
 def read_hdf5(path: Path) -> Detections:
     h5py = import_extra("h5py", "hdf5", path)
-    with (
-        reading_as(path, "HDF5 with the group Pointcloud: x, y, z, time, id, mother_id"),
-        h5py.File(path) as file,
-    ):
+    with reading_as(path, "HDF5 with the group Pointcloud: x, y, z, time, id, mother_id"), h5py.File(path) as file:
         group = file["Pointcloud"]
         require_at_most(path, group["x"].size, MAX_POINTS, "points")
         xyz = np.stack([group[axis][()].ravel() for axis in "xyz"], 1).astype(float)
@@ -66,12 +63,8 @@ def read_tracking_challenge(masks: Sequence[Path], tracks_file: Path) -> Detecti
             for region in regionprops(mask.reshape(-1, *mask.shape[-2:])):
                 rows.append((number, region.label, *region.centroid[::-1]))
     with reading_as(tracks_file, "a Cell Tracking Challenge track list"):
-        parent_of = {
-            int(label): int(parent) or -1 for label, _, _, parent in np.loadtxt(tracks_file, ndmin=2)
-        }
+        parent_of = {int(label): int(parent) or -1 for label, _, _, parent in np.loadtxt(tracks_file, ndmin=2)}
     table = np.array(rows).reshape(-1, 5)
     frame, label = table[:, :2].T.astype(np.int64)
     pairs = links.from_tracks(label, frame, np.array([parent_of.get(n, -1) for n in label])) if rows else None
-    return Detections(
-        str(tracks_file.parent), "Cell Tracking Challenge", frame, table[:, 2:], "voxels", links=pairs
-    )
+    return Detections(str(tracks_file.parent), "Cell Tracking Challenge", frame, table[:, 2:], "voxels", links=pairs)

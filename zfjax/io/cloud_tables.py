@@ -18,15 +18,11 @@ from zfjax.io.options import Reading
 from zfjax.io.tables import Table, TableSource, column_key, open_table
 from zfjax.io.units import split_unit, um_per_unit
 
-_EXPECTED = (
-    "the columns frame, x, y, z or a known tracker's (name others with --columns x=NAME y=NAME z=NAME)"
-)
+_EXPECTED = "the columns frame, x, y, z or a known tracker's (name others with --columns x=NAME y=NAME z=NAME)"
 _LINK_ROLES = ("id", "parent_id", "track", "parent_track")
 
 
-def read_cloud_table(
-    source: TableSource, reading: Reading, with_links: bool, one_frame: bool = False
-) -> Detections:
+def read_cloud_table(source: TableSource, reading: Reading, with_links: bool, one_frame: bool = False) -> Detections:
     """`one_frame` says that the table may lack a frame column, whatever other columns it has."""
     renamed = _renamed_columns(reading)
     if renamed.get("frame") == ("none",):
@@ -44,18 +40,14 @@ def read_cloud_table(
     if preset is None:
         note = "It holds links without their spots: give the table of spots, with this one as --links."
         edges = read_edges(source)
-        return Detections(
-            table.name, "links only", np.zeros(0, int), np.zeros((0, 3)), "voxels", None, edges, [note]
-        )
+        return Detections(table.name, "links only", np.zeros(0, int), np.zeros((0, 3)), "voxels", None, edges, [note])
 
     found = {role: table.position(*names, keys=keys) for role, names in preset.columns.items()}
     for role in renamed:
         if renamed[role] and found[role] is None:
             raise InputError(f"{table.name}: there is no column '{renamed[role][0]}'. Check --columns.")
     columns = {role: position for role, position in found.items() if position is not None}
-    unknown = [
-        header[0][n] for n, key in enumerate(keys) if key not in ("", "index") and n not in columns.values()
-    ]
+    unknown = [header[0][n] for n, key in enumerate(keys) if key not in ("", "index") and n not in columns.values()]
     if "frame" not in columns and unknown and preset.in_um and not one_frame:
         raise InputError(
             f"{table.name}: there is no frame column. If one of {', '.join(unknown[:8])} is, "
@@ -67,20 +59,10 @@ def read_cloud_table(
     values = _read_values(table, columns, len(header), units)
 
     stated = values.pop("stated")
-    unit = (
-        "stated"
-        if stated.all()
-        else "voxels"
-        if any(units) or "unit" in columns or not preset.in_um
-        else "assumed"
-    )
+    unit = "stated" if stated.all() else "voxels" if any(units) or "unit" in columns or not preset.in_um else "assumed"
     if stated.any() and not stated.all():
-        raise InputError(
-            f"{table.name}: only some coordinates state a length unit. Give x, y and z each their unit."
-        )
-    detections = Detections(
-        table.name, preset.name, values.get("frame"), values["xyz"], unit, values.get("hpf")
-    )
+        raise InputError(f"{table.name}: only some coordinates state a length unit. Give x, y and z each their unit.")
+    detections = Detections(table.name, preset.name, values.get("frame"), values["xyz"], unit, values.get("hpf"))
     if with_links and "frame" in values and len(values["frame"]):
         _add_links(detections, values, reading.links or _edges_beside(source))
     return detections
@@ -103,17 +85,13 @@ def _renamed_columns(reading: Reading) -> dict[str, tuple[str, ...]]:
     for pair in (pair for entry in reading.columns for pair in re.split(r",(?=\s*\w+=)", entry)):
         role, _, name = (part.strip() for part in pair.partition("="))
         if role not in PLAIN.columns or not name:
-            raise InputError(
-                f"--columns {pair}: write ROLE=NAME, with a role from {', '.join(PLAIN.columns)}."
-            )
+            raise InputError(f"--columns {pair}: write ROLE=NAME, with a role from {', '.join(PLAIN.columns)}.")
         renamed[role] = (name,)
     return renamed
 
 
 def _fits(preset: Preset, keys: list[str]) -> bool:
-    return all(
-        any(column_key(name) in keys for name in preset.columns[role]) for role in ("x", "y", *preset.needs)
-    )
+    return all(any(column_key(name) in keys for name in preset.columns[role]) for role in ("x", "y", *preset.needs))
 
 
 def _has_edges(keys: list[str]) -> bool:
@@ -183,9 +161,7 @@ def _edges_beside(source: TableSource) -> Path | None:
     path = Path(source)
     parts = re.fullmatch(r"(.*)(?:spots?|vertices)(.*)", path.name, re.I)
     pattern = parts and f"{re.escape(parts[1])}(edges?|links?){re.escape(parts[2])}"
-    return next(
-        (p for p in sorted(path.parent.iterdir()) if pattern and re.fullmatch(pattern, p.name, re.I)), None
-    )
+    return next((p for p in sorted(path.parent.iterdir()) if pattern and re.fullmatch(pattern, p.name, re.I)), None)
 
 
 def _add_links(detections: Detections, values: dict[str, np.ndarray], edges_file: Path | None) -> None:
@@ -193,13 +169,9 @@ def _add_links(detections: Detections, values: dict[str, np.ndarray], edges_file
     if edges_file is not None and "id" in values:
         edges = read_edges(edges_file)
         detections.links = links.from_edges(detections.source, values["id"], frame, edges)
-        detections.notes.append(
-            f"Links come from {edges_file.name}: {len(detections.links)} of its {len(edges)}."
-        )
+        detections.notes.append(f"Links come from {edges_file.name}: {len(detections.links)} of its {len(edges)}.")
     elif "id" in values and "parent_id" in values:
         detections.links = links.from_parents(values["id"], values["parent_id"], frame)
     elif "track" in values:
         detections.links = links.from_tracks(values["track"], frame, values.get("parent_track"))
-        detections.notes.append(
-            "Links follow from the track ids; none is made where a track has two spots at once."
-        )
+        detections.notes.append("Links follow from the track ids; none is made where a track has two spots at once.")

@@ -42,9 +42,7 @@ def read_trackmate(path: Path) -> Detections:
 
     def on_element(tag: str, values: dict[str, str]) -> None:
         if tag == "Spot":
-            spots.extend(
-                float(values[key]) for key in ("ID", "FRAME", "POSITION_X", "POSITION_Y", "POSITION_Z")
-            )
+            spots.extend(float(values[key]) for key in ("ID", "FRAME", "POSITION_X", "POSITION_Y", "POSITION_Z"))
         elif tag == "Edge":
             edges.extend((int(values["SPOT_SOURCE_ID"]), int(values["SPOT_TARGET_ID"])))
         elif tag == "Model":
@@ -52,17 +50,13 @@ def read_trackmate(path: Path) -> Detections:
 
     _stream(path, on_element)
     if not spots:
-        raise InputError(
-            f"{path}: there are no spots in it. Give the XML that TrackMate or MaMuT saves with Save."
-        )
+        raise InputError(f"{path}: there are no spots in it. Give the XML that TrackMate or MaMuT saves with Save.")
     table = np.asarray(spots).reshape(-1, 5)
     ids, frame = table[:, :2].T.astype(np.int64)
     scale = um_per_unit(model.get("spatialunits"))
     pairs = links.from_edges(str(path), ids, frame, np.asarray(edges).reshape(-1, 2))
     unit = "stated" if scale else "voxels"
-    return Detections(
-        str(path), "TrackMate or MaMuT XML", frame, table[:, 2:] * (scale or 1), unit, links=pairs
-    )
+    return Detections(str(path), "TrackMate or MaMuT XML", frame, table[:, 2:] * (scale or 1), unit, links=pairs)
 
 
 def read_tgmm(paths: Sequence[Path]) -> Detections:

@@ -1,6 +1,7 @@
 """Any file, folder, table or array of nuclei, read as a movie in µm."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from zfjax.io.files import IMAGE_SUFFIXES, TABLE_SUFFIXES, existing, frame_numbe
 from zfjax.io.movie import Movie
 from zfjax.io.options import Reading
 
-CloudSource = Path | str | pd.DataFrame | np.ndarray | Movie
+CloudSource: TypeAlias = Path | str | pd.DataFrame | np.ndarray | Movie
 CLOUD_SUFFIXES = (*TABLE_SUFFIXES, ".xml", ".h5", ".hdf5", ".geff")
 _TRACK_LISTS = ("res_track.txt", "man_track.txt")
 
@@ -25,14 +26,10 @@ def read_movie(source: CloudSource, reading: Reading | None = None, *, with_link
     return read_detections(source, reading or Reading(), with_links).to_movie()
 
 
-def read_detections(
-    source: Path | str | pd.DataFrame | np.ndarray, reading: Reading, with_links: bool
-) -> Detections:
+def read_detections(source: Path | str | pd.DataFrame | np.ndarray, reading: Reading, with_links: bool) -> Detections:
     if isinstance(source, np.ndarray):
         if source.ndim != 2 or source.shape[1] != 3:
-            raise InputError(
-                f"A cloud is an array of shape (nuclei, 3), but this one has the shape {source.shape}."
-            )
+            raise InputError(f"A cloud is an array of shape (nuclei, 3), but this one has the shape {source.shape}.")
         detections = Detections("the array", "array", None, source.astype(float), "assumed")
     elif isinstance(source, pd.DataFrame):
         detections = read_cloud_table(source, reading, with_links)
@@ -40,9 +37,7 @@ def read_detections(
         detections = _read_path(existing(source), reading, with_links)
     if not np.isfinite(detections.xyz).all():
         point = np.isfinite(detections.xyz).all(1).argmin() + 1
-        raise InputError(
-            f"{detections.source}: point {point} has a coordinate that is no number. Remove that point."
-        )
+        raise InputError(f"{detections.source}: point {point} has a coordinate that is no number. Remove that point.")
     detections.apply_voxel_size(reading.voxel_size)
     return detections
 
@@ -70,9 +65,7 @@ def _read_path(path: Path, reading: Reading, with_links: bool) -> Detections:
     if suffix(path) in (".h5", ".hdf5"):
         return cloud_stores.read_hdf5(path)
     if suffix(path) in IMAGE_SUFFIXES:
-        raise InputError(
-            f"{path}: this is an image, and nuclei are needed. `zfjax nuclei` finds them in a stack."
-        )
+        raise InputError(f"{path}: this is an image, and nuclei are needed. `zfjax nuclei` finds them in a stack.")
     return read_cloud_table(path, reading, with_links)
 
 
@@ -104,23 +97,15 @@ def _read_folder(folder: Path, reading: Reading, with_links: bool) -> Detections
 def _read_frame_files(files: list[Path], reading: Reading) -> Detections:
     parts = []
     for file in files:
-        part = (
-            read_cloud_table(file, reading, False, one_frame=True) if suffix(file) in TABLE_SUFFIXES else None
-        )
+        part = read_cloud_table(file, reading, False, one_frame=True) if suffix(file) in TABLE_SUFFIXES else None
         if part is None or (part.frame is not None and len(np.unique(part.frame)) > 1):
-            raise InputError(
-                f"{file.parent}: it holds several movies. Give one file, or list them in a manifest."
-            )
+            raise InputError(f"{file.parent}: it holds several movies. Give one file, or list them in a manifest.")
         parts.append(part)
     if len({part.unit for part in parts if len(part.xyz)}) > 1:
-        raise InputError(
-            f"{files[0].parent}: only some files state their unit. Export them all in the same way."
-        )
+        raise InputError(f"{files[0].parent}: only some files state their unit. Export them all in the same way.")
     sizes = [len(part.xyz) for part in parts]
     own = [int(part.frame[0]) for part in parts if part.frame is not None and len(part.frame)]
     frame = np.repeat(own if len(set(own)) == len(files) else frame_numbers(files), sizes)
     hpf = np.concatenate([np.full(len(part.xyz), np.nan) if part.hpf is None else part.hpf for part in parts])
     xyz, fullest = np.concatenate([part.xyz for part in parts]), parts[int(np.argmax(sizes))]
-    return Detections(
-        str(files[0].parent), f"{fullest.format}, a file per frame", frame, xyz, fullest.unit, hpf
-    )
+    return Detections(str(files[0].parent), f"{fullest.format}, a file per frame", frame, xyz, fullest.unit, hpf)

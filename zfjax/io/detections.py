@@ -27,17 +27,13 @@ class Detections:
 
     def apply_voxel_size(self, voxel_size: VoxelSize | None) -> None:
         if voxel_size is not None and self.unit == "stated":
-            log.warning(
-                "%s states its own unit of length, so the voxel size is not applied to it.", self.source
-            )
+            log.warning("%s states its own unit of length, so the voxel size is not applied to it.", self.source)
         elif voxel_size is not None:
             self.xyz, self.unit = self.xyz * np.array(voxel_size), "stated"
 
     def to_movie(self) -> Movie:
         if not len(self.xyz):
-            raise InputError(
-                f"{self.source}: there are no nuclei in it. {' '.join(self.notes) or 'Check the export.'}"
-            )
+            raise InputError(f"{self.source}: there are no nuclei in it. {' '.join(self.notes) or 'Check the export.'}")
         frame = np.zeros(len(self.xyz), int) if self.frame is None else self.frame
         xyz, hpf, parents = self.xyz, self.hpf, None
         if self.links is not None:
@@ -56,9 +52,7 @@ class Detections:
         self._require_usable(movie)
         return movie
 
-    def _hpf_by_frame(
-        self, hpf: np.ndarray | None, starts: np.ndarray, frames: np.ndarray
-    ) -> np.ndarray | None:
+    def _hpf_by_frame(self, hpf: np.ndarray | None, starts: np.ndarray, frames: np.ndarray) -> np.ndarray | None:
         if hpf is None or np.isnan(hpf).all():
             return None
         low, high = np.fmin.reduceat(hpf, starts[:-1]), np.fmax.reduceat(hpf, starts[:-1])
@@ -72,9 +66,7 @@ class Detections:
 
     def _require_usable(self, movie: Movie) -> None:
         require_at_most(self.source, movie.counts.max(), MAX_POINTS_PER_FRAME, "nuclei in one frame")
-        require_at_most(
-            self.source, max(self.xyz.max(), -self.xyz.min()), MAX_COORDINATE_UM, "µm from the origin"
-        )
+        require_at_most(self.source, max(self.xyz.max(), -self.xyz.min()), MAX_COORDINATE_UM, "µm from the origin")
         largest = movie.clouds[movie.counts.argmax()]
         spread = np.linalg.eigvalsh(np.cov(largest.T)) if len(largest) > 3 else np.ones(3)
         if spread[0] <= 1e-8 * spread[2]:

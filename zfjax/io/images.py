@@ -16,7 +16,7 @@ from zfjax.io.plate_names import parse_name
 from zfjax.io.units import um_per_unit
 
 Index = tuple[int | slice, ...]
-_LUMINANCE = np.float32([0.299, 0.587, 0.114])
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class Image:
             )
         channels = self.size("C")
         if channels > 1 and (self.channel is None or not 0 <= self.channel < channels):
-            raise InputError(
-                f"{self.path}: it has {channels} channels. Give --channel, from 0 to {channels - 1}."
-            )
+            raise InputError(f"{self.path}: it has {channels} channels. Give --channel, from 0 to {channels - 1}.")
 
     def read(
         self, time: int = 0, z: slice = slice(None), y: slice = slice(None), x: slice = slice(None)
@@ -94,9 +92,7 @@ def _as_told(image: Image, reading: Reading) -> Image:
     """The user's options and the microscope's file name win over the metadata."""
     axes, spacing = image.axes, image.spacing_um
     if reading.axes is not None:
-        axes = reading.axes.upper() + (
-            "S" if axes.endswith("S") and len(reading.axes) == len(axes) - 1 else ""
-        )
+        axes = reading.axes.upper() + ("S" if axes.endswith("S") and len(reading.axes) == len(axes) - 1 else "")
         if not (len(set(axes)) == len(axes) == len(image.shape) and set("YX") <= set(axes) <= set("TZCYXS")):
             raise InputError(
                 f"{image.path}: --axes {reading.axes} does not fit the shape {image.shape}. "
@@ -122,9 +118,7 @@ def _open_picture(path: Path) -> Image:
 
             pixels = imagecodecs.png_decode(path.read_bytes())
         else:
-            pixels = np.asarray(
-                PIL.ImageOps.exif_transpose(picture).convert("L" if picture.mode == "L" else "RGB")
-            )
+            pixels = np.asarray(PIL.ImageOps.exif_transpose(picture).convert("L" if picture.mode == "L" else "RGB"))
     return Image(path, "YXS"[: pixels.ndim], pixels.shape, str(pixels.dtype), {}, pixels.__getitem__)
 
 
@@ -135,11 +129,7 @@ def _open_zarr(path: Path) -> Image:
     # Writers that know no voxel size put 1 on every axis.
     known = any(scale != 1 for scale in scales.values())
     spacing = {
-        name.upper(): scale * um
-        for name, scale in scales.items()
-        if known and (um := um_per_unit(units.get(name)))
+        name.upper(): scale * um for name, scale in scales.items() if known and (um := um_per_unit(units.get(name)))
     }
     slab = data.chunksize[axes.index("Z")] if "Z" in axes else 1
-    return Image(
-        path, axes, data.shape, str(data.dtype), spacing, lambda index: np.asarray(data[index]), slab
-    )
+    return Image(path, axes, data.shape, str(data.dtype), spacing, lambda index: np.asarray(data[index]), slab)

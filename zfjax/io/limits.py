@@ -14,6 +14,4 @@ MAX_COORDINATE_UM = 1e9
 
 def require_at_most(source: Path | str, amount: float, limit: float, what: str) -> None:
     if amount > limit:
-        raise InputError(
-            f"{source}: {amount:,.0f} {what} is past the limit of {limit:,.0f}. Split or crop the input."
-        )
+        raise InputError(f"{source}: {amount:,.0f} {what} is past the limit of {limit:,.0f}. Split or crop the input.")

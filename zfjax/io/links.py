@@ -14,9 +14,7 @@ def from_edges(source: str, ids: Column, frame: Column, edges: Int[np.ndarray, "
     """Pairs of ids in either order. Edges to a missing spot, or within a frame, are dropped."""
     index = pd.Index(ids)
     if not index.is_unique:
-        raise InputError(
-            f"{source}: the id {index[index.duplicated()][0]} occurs twice. Export the spots again."
-        )
+        raise InputError(f"{source}: the id {index[index.duplicated()][0]} occurs twice. Export the spots again.")
     rows = index.get_indexer(edges.ravel()).reshape(-1, 2)
     rows = rows[(rows >= 0).all(1) & (frame[rows[:, 0]] != frame[rows[:, 1]])]
     return np.where((frame[rows[:, 0]] < frame[rows[:, 1]])[:, None], rows, rows[:, ::-1])

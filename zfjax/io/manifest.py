@@ -10,26 +10,14 @@ from zfjax.io.files import TABLE_SUFFIXES, listed_path, suffix
 from zfjax.io.tables import TableSource, open_table, read_cells
 
 VOXEL_COLUMNS = ["voxel_x", "voxel_y", "voxel_z"]
-NUMBER_COLUMNS = [
-    "frame",
-    "hpf",
-    "first_hpf",
-    "last_hpf",
-    "minutes_per_frame",
-    "temperature_c",
-    *VOXEL_COLUMNS,
-]
+NUMBER_COLUMNS = ["frame", "hpf", "first_hpf", "last_hpf", "minutes_per_frame", "temperature_c", *VOXEL_COLUMNS]
 
 
 def is_manifest(source: object) -> bool:
-    if isinstance(source, Path | str) and not (
-        Path(source).is_file() and suffix(Path(source)) in TABLE_SUFFIXES
-    ):
+    if isinstance(source, Path | str) and not (Path(source).is_file() and suffix(Path(source)) in TABLE_SUFFIXES):
         return False
     try:
-        return isinstance(source, TableSource) and bool(
-            open_table(source, lambda keys: "path" in keys, "a path")
-        )
+        return isinstance(source, TableSource) and bool(open_table(source, lambda keys: "path" in keys, "a path"))
     except InputError:
         return False
 
@@ -48,27 +36,15 @@ def read_manifest(source: TableSource) -> pd.DataFrame:
     )
     by_embryo = table.groupby("embryo")
     checks = [
-        (
-            ~np.array([path.exists() for path in table.path]),
-            "path",
-            f"there is no such file, seen from {folder}",
-        ),
+        (~np.array([path.exists() for path in table.path]), "path", f"there is no such file, seen from {folder}"),
         (table.duplicated(["path", "frame"]), "path", "that file is listed twice, so remove one row"),
-        (
-            table.groupby("path").embryo.transform("nunique") > 1,
-            "path",
-            "that file is listed for two embryos",
-        ),
+        (table.groupby("path").embryo.transform("nunique") > 1, "path", "that file is listed for two embryos"),
         (table.frame.notna() & (table.frame % 1 != 0), "frame", "it must be a whole number"),
         (table.last_hpf < table.first_hpf, "last_hpf", "it must not be less than first_hpf"),
         (table.first_hpf.notna() & table.last_hpf.isna(), "first_hpf", "give last_hpf with it"),
         (table.last_hpf.notna() & table.first_hpf.isna(), "last_hpf", "give first_hpf with it"),
         (table.minutes_per_frame <= 0, "minutes_per_frame", "it must be above 0"),
-        (
-            by_embryo.group.transform("nunique") > 1,
-            "embryo",
-            "its rows name different groups, so give it one",
-        ),
+        (by_embryo.group.transform("nunique") > 1, "embryo", "its rows name different groups, so give it one"),
         (
             table[VOXEL_COLUMNS].notna().any(axis=1) & ~(table[VOXEL_COLUMNS] > 0).all(axis=1),
             "embryo",

@@ -18,7 +18,7 @@ Arrays = dict[str, Any]  # nested, with arrays as leaves
 
 
 def _flatten(tree: Arrays, prefix: str = "") -> dict[str, np.ndarray]:
-    flat = {}
+    flat: dict[str, np.ndarray] = {}
     for name, value in tree.items():
         flat |= (
             _flatten(value, f"{prefix}{name}/")
@@ -44,12 +44,7 @@ def write_model(folder: Path, kind: str, description: dict[str, Any], arrays: Ar
     content = safetensors.numpy.save(_flatten(arrays))
     weights = f"weights-{checksum([np.frombuffer(content, np.uint8)])}.safetensors"
     write_bytes(folder / weights, content)
-    header = {
-        "format_version": FORMAT_VERSION,
-        "zfjax_version": __version__,
-        "kind": kind,
-        "weights": weights,
-    }
+    header = {"format_version": FORMAT_VERSION, "zfjax_version": __version__, "kind": kind, "weights": weights}
     write_json(folder / DESCRIPTION, header | description)
     for stale in (*folder.glob("weights-*.safetensors"), *folder.glob(".partial-*")):
         if stale.name != weights:
@@ -60,17 +55,13 @@ def read_model(folder: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
     """`folder` is a model folder, or the output of the run that made it."""
     folder = folder / "model" if (folder / "model" / DESCRIPTION).is_file() else folder
     if not (folder / DESCRIPTION).is_file():
-        raise InputError(
-            f"{folder}: there is no {DESCRIPTION} here. Give the model folder that training wrote."
-        )
+        raise InputError(f"{folder}: there is no {DESCRIPTION} here. Give the model folder that training wrote.")
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if description["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder}: this model comes from a newer release. Upgrade zfjax to open it.")
         if description["kind"] != kind:
-            raise InputError(
-                f"{folder}: this is a model for {description['kind']}. Give one trained for {kind}."
-            )
+            raise InputError(f"{folder}: this is a model for {description['kind']}. Give one trained for {kind}.")
         content = (folder / Path(description["weights"]).name).read_bytes()
         if checksum([np.frombuffer(content, np.uint8)]) not in description["weights"]:
             raise ValueError("its weights have changed")

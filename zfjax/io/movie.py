@@ -39,10 +39,7 @@ class Movie:
 
     def to_table(self) -> pd.DataFrame:
         """The cloud table: `frame,x,y,z`, then `hpf` and `id,parent_id` where known."""
-        columns = {
-            "frame": np.repeat(self.frames, self.counts),
-            **dict(zip("xyz", self.xyz_um.T, strict=True)),
-        }
+        columns = {"frame": np.repeat(self.frames, self.counts), **dict(zip("xyz", self.xyz_um.T, strict=True))}
         if self.hpf is not None:
             columns["hpf"] = np.repeat(self.hpf, self.counts)
         if self.parents is not None:

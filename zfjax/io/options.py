@@ -25,6 +25,4 @@ class Reading:
     def __post_init__(self) -> None:
         size = self.voxel_size
         if size is not None and not (len(size) == 3 and all(0 < side < math.inf for side in size)):
-            raise InputError(
-                f"The voxel size {size} cannot be used. Give three positive numbers: X Y Z in µm."
-            )
+            raise InputError(f"The voxel size {size} cannot be used. Give three positive numbers: X Y Z in µm.")

@@ -55,9 +55,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 def require_free_table(path: Path, overwrite: bool) -> None:
     """Checks, before the work is done, that `write_cloud_table` may write there."""
     if suffix(path) not in (".csv", ".parquet") or path.is_dir():
-        raise InputError(
-            f"{path}: the output is one table. Give a name that ends in .csv, .csv.gz or .parquet."
-        )
+        raise InputError(f"{path}: the output is one table. Give a name that ends in .csv, .csv.gz or .parquet.")
     if path.exists() and not overwrite:
         raise InputError(f"{path}: this file exists. Give another --out, or --overwrite to replace it.")
 

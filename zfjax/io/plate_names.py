@@ -54,9 +54,7 @@ def parse_name(path: Path, pattern: str | None = None) -> PlateName:
         for key in ("site", "time", "channel", "slice", "pixel")
     )
     well = well_name(parts.get("well") or "")
-    return PlateName(
-        well, site, time, channel, plane, pixel / 1e4 if pixel else None, "_thumb" in name.lower()
-    )
+    return PlateName(well, site, time, channel, plane, pixel / 1e4 if pixel else None, "_thumb" in name.lower())
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -78,7 +76,5 @@ def find_images(path: Path | str) -> tuple[list[Path], list[Path]]:
     files = visible_files(path, recursive=True)
     images = [file for file in files if suffix(file) in IMAGE_SUFFIXES and not parse_name(file).thumbnail]
     if not images:
-        raise InputError(
-            f"{path}: there is no TIFF, PNG, JPEG or OME-Zarr image in this folder. Check the path."
-        )
+        raise InputError(f"{path}: there is no TIFF, PNG, JPEG or OME-Zarr image in this folder. Check the path.")
     return images, sorted(set(files) - set(images))

@@ -29,9 +29,7 @@ def checksum(parts: Iterable[np.ndarray | str]) -> str:
 
 def files_checksum(files: Iterable[Path]) -> str:
     """As `checksum`, from names, sizes and times, for inputs too large to read twice."""
-    return checksum(
-        ascii((str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns)) for file in files
-    )
+    return checksum(ascii((str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns)) for file in files)
 
 
 @dataclass(frozen=True)
@@ -63,9 +61,7 @@ def claim_folder(
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(
-            f"{path}: another run is writing here now. Wait for it, or give another --out."
-        ) from None
+        raise InputError(f"{path}: another run is writing here now. Wait for it, or give another --out.") from None
     try:
         identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}, default=str))
         earlier = {} if overwrite else _earlier_record(path)
@@ -75,9 +71,7 @@ def claim_folder(
             if (present or finished) and not overwrite:
                 changed = [key for key in identity if earlier.get(key) != identity[key]]
                 what = f"another run (it differs in: {', '.join(changed)})" if earlier else present[0]
-                raise InputError(
-                    f"{path}: it holds {what}. Give another --out, or --overwrite to replace it."
-                )
+                raise InputError(f"{path}: it holds {what}. Give another --out, or --overwrite to replace it.")
             shutil.rmtree(path / "checkpoints", ignore_errors=True)
             write_json(path / RECORD, identity | {"finished": False})
         for leftover in path.glob(".partial-*"):
@@ -96,6 +90,4 @@ def _earlier_record(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path / RECORD}: this is no record of a run. Give another --out, or --overwrite."
-        ) from None
+        raise InputError(f"{path / RECORD}: this is no record of a run. Give another --out, or --overwrite.") from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import charset_normalizer
 import pandas as pd
@@ -15,7 +16,7 @@ from zfjax.io.files import existing, open_bytes, reading_as, suffix
 from zfjax.io.limits import MAX_POINTS, MAX_TABLE_BYTES, require_at_most
 from zfjax.io.units import split_unit
 
-TableSource = Path | str | pd.DataFrame
+TableSource: TypeAlias = Path | str | pd.DataFrame
 _HEAD_BYTES, _HEAD_ROWS, _CHUNK_ROWS = 1 << 20, 100, 250_000
 
 
@@ -48,9 +49,7 @@ class Table:
                 return keys.index(alias)
         return None
 
-    def chunks(
-        self, columns: Mapping[str, int], text: Collection[str], header_rows: int = 1
-    ) -> Iterator[Cells]:
+    def chunks(self, columns: Mapping[str, int], text: Collection[str], header_rows: int = 1) -> Iterator[Cells]:
         """Those columns under the names given, less the empty rows."""
         count = 0
         for chunk in self._body(header_rows, [columns[name] for name in text if name in columns]):
@@ -76,9 +75,7 @@ def open_table(source: TableSource, is_header: Callable[[list[str]], bool], expe
 def read_cells(source: TableSource, required: Collection[str], optional: Collection[str] | None) -> Cells:
     """A small table as text. With `optional=None`, every other named column is kept too."""
     table = open_table(
-        source,
-        lambda keys: all(column_key(name) in keys for name in required),
-        "the columns " + ", ".join(required),
+        source, lambda keys: all(column_key(name) in keys for name in required), "the columns " + ", ".join(required)
     )
     if optional is None:
         optional = [name.strip() for name in table.rows[0] if column_key(name) not in ("", *required)]
@@ -105,9 +102,7 @@ def _candidates(source: TableSource) -> Iterator[Table]:
         sheets = pd.read_excel(path, None, header=None, engine="calamine", dtype=object, na_filter=False)
         for sheet in sheets.values():
             for row in range(min(len(sheet), _HEAD_ROWS)):
-                yield _from_frame(
-                    str(path), [str(cell) for cell in sheet.iloc[row]], sheet.iloc[row + 1 :], row + 2
-                )
+                yield _from_frame(str(path), [str(cell) for cell in sheet.iloc[row]], sheet.iloc[row + 1 :], row + 2)
     else:
         yield from _text_candidates(path)
 

@@ -19,9 +19,7 @@ def open_tiff(path: Path) -> Iterator[tuple[str, tuple[int, ...], str, dict[str,
     with tifffile.TiffFile(path) as file:
         series = file.series[0]
         if sum(other.shape == series.shape for other in file.series) > 1 and not series.ndim == 2:
-            raise InputError(
-                f"{path}: it holds {len(file.series)} separate images. Save each as its own file."
-            )
+            raise InputError(f"{path}: it holds {len(file.series)} separate images. Save each as its own file.")
         keyframe, axes, shape, pages = series.keyframe, series.axes, series.shape, list(file.series)
         # Planes that were appended one by one come as separate series.
         appended = len(pages) > 1 and all(other.shape == shape for other in pages)
@@ -55,13 +53,8 @@ def open_tiff(path: Path) -> Iterator[tuple[str, tuple[int, ...], str, dict[str,
 def _spacing_um(file: tifffile.TiffFile) -> dict[str, float]:
     """A bare resolution tag is a printing size, so only microscopy metadata count."""
     stated: dict[str, tuple[float | str | None, str | None]] = {}
-    if (
-        file.is_ome
-        and (pixels := ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")) is not None
-    ):
-        stated = {
-            a: (pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "µm")) for a in "XYZ"
-        }
+    if file.is_ome and (pixels := ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")) is not None:
+        stated = {a: (pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "µm")) for a in "XYZ"}
     elif file.is_metaseries:
         plane = (file.metaseries_metadata or {})["PlaneInfo"]
         unit = plane.get("spatial-calibration-units")
@@ -73,6 +66,4 @@ def _spacing_um(file: tifffile.TiffFile) -> dict[str, float]:
             "Y": (1 / per_y, imagej.get("yunit", unit)),
             "Z": (imagej.get("spacing", 1 if imagej.get("slices") else None), imagej.get("zunit", unit)),
         }
-    return {
-        axis: float(size) * um for axis, (size, unit) in stated.items() if size and (um := um_per_unit(unit))
-    }
+    return {axis: float(size) * um for axis, (size, unit) in stated.items() if size and (um := um_per_unit(unit))}

@@ -19,7 +19,5 @@ def um_per_unit(unit: str | None) -> float | None:
 
 def split_unit(name: str) -> tuple[str, str | None]:
     """`x [nm]`, `x (nm)` and `x_nm` are all the column `x` in `nm`."""
-    found = re.fullmatch(
-        r"(.*?)(?:\s*[\[(](.*)[\])]|[_ /]+([uµμnm]m|microns?|px|pixels?|voxels?))", name.strip(), re.I
-    )
+    found = re.fullmatch(r"(.*?)(?:\s*[\[(](.*)[\])]|[_ /]+([uµμnm]m|microns?|px|pixels?|voxels?))", name.strip(), re.I)
     return (found[1], found[2] or found[3]) if found else (name.strip(), None)

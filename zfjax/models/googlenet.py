@@ -63,11 +63,7 @@ class GoogLeNet(StagedNetwork):
     def stage(self, name: str) -> Stage:
         if name == "head":
             return AverageHead(self.outputs, dropout=0.2, name=name)
-        return (
-            Stem(name=name)
-            if name == "stem"
-            else Inception(INCEPTIONS[name], POOL_AFTER.get(name), name=name)
-        )
+        return Stem(name=name) if name == "stem" else Inception(INCEPTIONS[name], POOL_AFTER.get(name), name=name)
 
     @nn.nowrap
     def torch_names(self, path: tuple[str, ...]) -> tuple[str, ...]:

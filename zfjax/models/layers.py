@@ -24,12 +24,7 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         x = convolve(x, self.param("kernel", nn.initializers.he_uniform(), shape), self.stride)
         if self.use_bias:
-            x = (
-                x
-                + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)[
-                    None, None, None
-                ]
-            )
+            x = x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)[None, None, None]
         return x
 
 
@@ -75,10 +70,7 @@ class DenseHead(nn.Module):
         x = x.reshape(len(x), -1)
         for n, width in enumerate(self.widths, 1):
             dense = nn.Dense(
-                width,
-                dtype=device.activation_dtype(),
-                kernel_init=nn.initializers.he_uniform(),
-                name=f"fc{n}",
+                width, dtype=device.activation_dtype(), kernel_init=nn.initializers.he_uniform(), name=f"fc{n}"
             )
             x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(dense(x)))
         return linear_output(self.outputs)(x.astype(jnp.float32))
@@ -102,9 +94,7 @@ class StagedNetwork(nn.Module):
         return ()
 
     def normalise(self, grey: Float[Array, "images height width"]) -> Float[Array, "images height width _"]:
-        return jnp.stack(
-            [(grey - mean) / scale for mean, scale in zip(self.MEAN, self.DEVIATION, strict=True)], -1
-        )
+        return jnp.stack([(grey - mean) / scale for mean, scale in zip(self.MEAN, self.DEVIATION, strict=True)], -1)
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, stages: tuple[str, ...] | None = None) -> Array:

@@ -86,9 +86,7 @@ class SplitNetwork:
     def front(self, frozen: Collections, grey: Float[Array, "images px px"]) -> Float[Array, "images _ _ _"]:
         return jnp.asarray(self.module.apply(frozen, self.module.normalise(grey), False, self.front_stages))
 
-    def back(
-        self, variables: Collections, maps: Float[Array, "images _ _ _"]
-    ) -> Float[Array, "images outputs"]:
+    def back(self, variables: Collections, maps: Float[Array, "images _ _ _"]) -> Float[Array, "images outputs"]:
         return jnp.asarray(self.module.apply(variables, maps, False, self.back_stages))
 
     def train_back(

@@ -8,7 +8,6 @@ from jaxtyping import Array, Float
 from zfjax.ops import device
 from zfjax.ops.pooling import Layer, pooled_mlp
 
-
 # Damps the steps of the T-nets, which otherwise wreck training at a high learning rate.
 T_NET_GAIN = 0.1
 
@@ -38,9 +37,7 @@ class Head(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "clouds channels"]) -> Float[Array, "clouds outputs"]:
         for width in self.widths:
-            dense = nn.Dense(
-                width, dtype=device.activation_dtype(), kernel_init=nn.initializers.glorot_uniform()
-            )
+            dense = nn.Dense(width, dtype=device.activation_dtype(), kernel_init=nn.initializers.glorot_uniform())
             x = nn.relu(dense(x))
         return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros)(x.astype(jnp.float32))
 
@@ -60,9 +57,7 @@ class PointNet(nn.Module):
     width: int = 64
 
     @nn.compact
-    def __call__(
-        self, points: Float[Array, "clouds points 3"]
-    ) -> tuple[Float[Array, " clouds"], Float[Array, ""]]:
+    def __call__(self, points: Float[Array, "clouds points 3"]) -> tuple[Float[Array, " clouds"], Float[Array, ""]]:
         w = self.width
 
         def pooling_layers(name: str, inputs: int) -> list[Layer]:

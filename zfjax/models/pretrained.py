@@ -10,13 +10,7 @@ from zfjax.errors import InputError
 from zfjax.io.files import reading_as
 from zfjax.models.networks import Collections, SplitNetwork
 
-_TORCH_LEAVES = {
-    "kernel": "weight",
-    "scale": "weight",
-    "bias": "bias",
-    "mean": "running_mean",
-    "var": "running_var",
-}
+_TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 _WAYS_ON = "give a safetensors file as --weights FILE, or train from scratch with --weights none"
 _POOLED_SIDE = 7
 
@@ -34,9 +28,7 @@ def weights_file(network: SplitNetwork, weights: str) -> Path:
 
     try:
         cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, "model.safetensors")
-        )
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # the Hub client passes on whatever its HTTP library raises
         raise InputError(
             f"The weights {name} could not be fetched ({type(error).__name__}). Connect to the internet once, or "
@@ -48,29 +40,19 @@ def load_pretrained(network: SplitNetwork, weights: str) -> Collections:
     """Every layer that the file can supply. Only the output layer, or a head of our own, may be missing."""
     if weights == "none":
         if network.freeze != "none":
-            raise InputError(
-                f"--freeze {network.freeze} would keep random weights. Give --weights, or --freeze none."
-            )
+            raise InputError(f"--freeze {network.freeze} would keep random weights. Give --weights, or --freeze none.")
         return {}
     path, found = weights_file(network, weights), {}
     with reading_as(path, "safetensors"), safetensors.safe_open(path, "numpy") as file:
         stored = set(file.keys())
         for where, wanted in flatten_dict(network.shapes).items():
-            names = [
-                f"{layer}.{_TORCH_LEAVES[where[-1]]}" for layer in network.module.torch_names(where[1:-1])
-            ]
+            names = [f"{layer}.{_TORCH_LEAVES[where[-1]]}" for layer in network.module.torch_names(where[1:-1])]
             name = next((name for name in names if name in stored), None)
-            tensor = (
-                None
-                if name is None
-                else _as_flax(file.get_tensor(name).astype(np.float32), where, wanted.shape)
-            )
+            tensor = None if name is None else _as_flax(file.get_tensor(name).astype(np.float32), where, wanted.shape)
             if tensor is not None and tensor.shape == wanted.shape:
                 found[where] = np.ascontiguousarray(tensor)
             elif names and where[-2] != "output":
-                raise InputError(
-                    f"{path}: {names[0]} is missing or has another shape. Give weights of {network.name}."
-                )
+                raise InputError(f"{path}: {names[0]} is missing or has another shape. Give weights of {network.name}.")
     return unflatten_dict(found)
 
 

@@ -16,8 +16,10 @@ from zfjax.ops.launches import compute_each
 SCALE_STEP = 1.35
 # The side of a tile's core, in voxels along z, y and x.
 TILE = (48, 192, 192)
+# Of a ball, at the scale where it responds most.
+DIAMETER_IN_SIGMAS = 2 * 3**0.5
 NOISE_MARGIN = 6.0
-SHARE_OF_BRIGHT = 0.12
+SHARE_OF_BRIGHT = 0.25
 ReadBlock = Callable[[slice, slice, slice], np.ndarray]
 
 
@@ -45,10 +47,7 @@ def _responses(block: Array, blur_z: Array, blur_y: Array, blur_x: Array) -> tup
             (part.reshape(-1, width) @ matrix.T).reshape(block.shape)
             for part, matrix in zip(along_z, blur_x, strict=True)
         )
-        blurred = [
-            jnp.broadcast_to(m, (depth, height, height)) @ part
-            for part, m in zip(along_x, blur_y, strict=True)
-        ]
+        blurred = [jnp.broadcast_to(m, (depth, height, height)) @ part for part, m in zip(along_x, blur_y, strict=True)]
     response = jnp.stack([fine - coarse for fine, coarse in itertools.pairwise(blurred)])
     padded, is_peak = jnp.pad(response, ((0, 0), *[(1, 1)] * 3), constant_values=-jnp.inf), response > 0
     for axis, shift in itertools.product((1, 2, 3), (0, 2)):
@@ -57,7 +56,7 @@ def _responses(block: Array, blur_z: Array, blur_y: Array, blur_x: Array) -> tup
     return response, is_peak
 
 
-def _tiles(shape: tuple[int, ...], halo: np.ndarray) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
+def _tiles(shape: tuple[int, ...], halo: list[int]) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
     """Blocks of one shape, and the core of each, which no other block reports on."""
     along = []
     for size, side, margin in zip(shape, TILE, halo, strict=True):
@@ -78,7 +77,7 @@ def _scale_space_peaks(
     most_tiles: int | None = None,
 ) -> Peaks:
     """Spatial maxima at each scale that stand out of the noise. `sigmas_um` bound the scales."""
-    tiles = list(_tiles(shape, np.minimum(np.ceil(2.5 * sigmas_um[-1] / spacing_um), 96).astype(int)))
+    tiles = list(_tiles(shape, np.minimum(np.ceil(2.5 * sigmas_um[-1] / spacing_um), 96).astype(int).tolist()))
     if most_tiles and len(tiles) > most_tiles:
         tiles = [tiles[n] for n in np.random.default_rng(0).permutation(len(tiles))[:most_tiles]]
     blurs = [
@@ -98,12 +97,8 @@ def _scale_space_peaks(
         scale, *at = np.unravel_index(np.flatnonzero(is_peak), is_peak.shape)
         height, index = response[scale, *at], np.stack(at, 1)
         position = index + [part.start for part in tile[0]]
-        kept = height > np.maximum(
-            NOISE_MARGIN * noise * noise_gain[scale], 1e-4 * np.sqrt(np.ptp(block)) + 1e-9
-        )
-        kept &= (
-            (position >= [part.start for part in tile[1]]) & (position < [part.stop for part in tile[1]])
-        ).all(1)
+        kept = height > np.maximum(NOISE_MARGIN * noise * noise_gain[scale], 1e-4 * np.sqrt(np.ptp(block)) + 1e-9)
+        kept &= ((position >= [part.start for part in tile[1]]) & (position < [part.stop for part in tile[1]])).all(1)
         scale, height, index, position = scale[kept], height[kept], index[kept], position[kept].astype(float)
         for axis, step in enumerate(np.eye(3, dtype=int)):  # the top of a parabola through three voxels
             before, after = (
@@ -117,42 +112,68 @@ def _scale_space_peaks(
 
 
 def _strongest_apart(peaks: Peaks, sensitivity: float, reach: float) -> Peaks:
-    """Drops faint peaks, and each within `reach` times the smaller sigma of a stronger one."""
+    """Drops faint peaks, and each that lies within `reach` sigmas of a stronger one."""
     if not len(peaks.response):
         return peaks
     by_strength = np.sort(peaks.response)
     # The typical bright peak, which many faint ones cannot drag down.
     bright = by_strength[np.searchsorted(np.cumsum(by_strength**2), 0.5 * np.sum(by_strength**2))]
-    order = np.argsort(-peaks.response, kind="stable")[
-        : np.sum(by_strength >= SHARE_OF_BRIGHT / sensitivity * bright)
-    ]
+    order = np.argsort(-peaks.response, kind="stable")[: np.sum(by_strength >= SHARE_OF_BRIGHT / sensitivity * bright)]
     zyx, sigma, response = (column[order] for column in peaks)
     pairs = cKDTree(zyx).query_pairs(reach * sigma.max(initial=0), output_type="ndarray")
-    pairs = pairs[np.linalg.norm(zyx[pairs[:, 0]] - zyx[pairs[:, 1]], axis=1) < reach * sigma[pairs].min(1)]
+    pairs = pairs[np.linalg.norm(zyx[pairs[:, 0]] - zyx[pairs[:, 1]], axis=1) < reach * sigma[pairs[:, 0]]]
     kept = np.ones(len(order), bool)
     for stronger, weaker in pairs[np.argsort(pairs[:, 0], kind="stable")].tolist():
         kept[weaker] &= not kept[stronger]
     return Peaks(zyx[kept], sigma[kept], response[kept])
 
 
-def typical_diameter(
-    read: ReadBlock, shape: tuple[int, ...], spacing_um: Float[np.ndarray, " 3"]
-) -> float | None:
-    """The diameter in µm at whose scale the peaks are strongest, from a sample of tiles; `None` if there are none."""
+class BlobShape(NamedTuple):
+    diameter_um: float
+    # How many times longer along z, as microscopes blur them and as epithelia pack them.
+    elongation: float = 1.0
+
+
+def _half_width(profile: Float[np.ndarray, " voxels"], at: int, reach: int) -> float:
+    """The width in voxels at half the height above the lowest value within `reach`."""
+    profile, at = profile[max(0, at - reach) : at + reach + 1], min(at, reach)
+    below = np.flatnonzero(profile < (profile[at] + profile.min()) / 2)
+    return float(below[below > at].min(initial=len(profile)) - below[below < at].max(initial=-1) - 1)
+
+
+def typical_shape(read: ReadBlock, shape: tuple[int, ...], spacing_um: Float[np.ndarray, " 3"]) -> BlobShape | None:
+    """That of the strongest blobs in a sample of tiles; `None` if there are none."""
     sigmas = 0.8 * spacing_um[1:].max() * SCALE_STEP ** np.arange(11)
-    peaks = _strongest_apart(_scale_space_peaks(read, shape, spacing_um, sigmas, most_tiles=8), 1.0, 2.0)
+    peaks = _strongest_apart(_scale_space_peaks(read, shape, spacing_um, sigmas, most_tiles=8), 0.5, 3.0)
     if not len(peaks.response):
         return None
-    return float(np.exp(np.average(np.log(peaks.sigma_um), weights=peaks.response**2))) * 2 * 3**0.5
+    diameter = float(np.exp(np.average(np.log(peaks.sigma_um), weights=peaks.response**2))) * DIAMETER_IN_SIGMAS
+    voxels = np.rint(peaks.zyx_um / spacing_um).astype(int)
+    corner = np.maximum(voxels[0] - np.array(TILE) // 2, 0)
+    block = ndimage.gaussian_filter(read(*map(slice, corner, corner + TILE)), 0.1 * diameter / spacing_um)
+    reach = np.ceil(2.5 * diameter / spacing_um).astype(int).tolist()
+    widths = [
+        [
+            _half_width(*line)
+            for line in zip((block[:, y, x], block[z, :, x], block[z, y]), (z, y, x), reach, strict=True)
+        ]
+        for z, y, x in (voxels - corner).tolist()
+        if min(z, y, x) >= 0 and (np.array([z, y, x]) < block.shape).all()
+    ]
+    along, *across = np.median(widths, axis=0) * spacing_um
+    return BlobShape(diameter, float(np.clip(along / np.mean(across), 1, 4)))
 
 
 def find_blobs(
     read: ReadBlock,
     shape: tuple[int, ...],
     spacing_um: Float[np.ndarray, " 3"],
-    diameter_um: float,
+    blob: BlobShape,
     sensitivity: float = 1.0,
 ) -> Float[np.ndarray, "blobs 3"]:
     """Centres as z, y, x in µm from the first voxel's centre. `read` gives any block of the stack."""
-    sigmas = diameter_um / (2 * 3**0.5) * SCALE_STEP ** np.arange(-2.0, 2)
-    return _strongest_apart(_scale_space_peaks(read, shape, spacing_um, sigmas), sensitivity, 2.8).zyx_um
+    sigmas = blob.diameter_um / DIAMETER_IN_SIGMAS * SCALE_STEP ** np.arange(-1.0, 2)
+    squash = np.array([blob.elongation, 1, 1])
+    return (
+        _strongest_apart(_scale_space_peaks(read, shape, spacing_um / squash, sigmas), sensitivity, 2.6).zyx_um * squash
+    )

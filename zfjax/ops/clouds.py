@@ -1,7 +1,7 @@
 """Clouds of any size in one flat array, and random samples of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,17 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 
 class CloudStore(NamedTuple):
-    points: Float[Array, "_ 3"]
-    start: Int[Array, " _"]
-    count: Int[Array, " _"]
+    """Cloud `n` is `points[start[n]:][:count[n]]`."""
+
+    points: Any
+    start: Any
+    count: Any  # type: ignore[assignment]
+
+    def take(self, clouds: Int[np.ndarray, " clouds"], axis: int = 0) -> "CloudStore":
+        """Those clouds, on the host, in a store whose shape depends only on how many they are."""
+        room = int(self.count.max())
+        rows = np.minimum(self.start[clouds, None] + np.arange(room), len(self.points) - 1)
+        return CloudStore(self.points.take(rows.ravel(), axis), np.arange(len(clouds)) * room, self.count[clouds])
 
 
 def padded_size(size: int, least: int = 1) -> int:
@@ -30,15 +38,15 @@ def canonical(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points
 
 
 def store_clouds(clouds: Sequence[np.ndarray], padded: bool = False) -> CloudStore:
-    """Canonical forms of `clouds` on the device. Stores that are `padded` come in only a few shapes."""
+    """Canonical forms of `clouds`. Stores that are `padded` come in only a few shapes."""
     total = sum(map(len, clouds))
     count = np.zeros(padded_size(len(clouds), 512) if padded else len(clouds), np.int32)
     count[: len(clouds)] = [len(cloud) for cloud in clouds]
-    start = np.cumsum(count, dtype=np.int32) - count
+    start = np.cumsum(count) - count
     points = np.zeros((padded_size(total, 1 << 15) if padded else total, 3), np.float32)
     for cloud, first in zip(clouds, start, strict=False):
         points[first : first + len(cloud)] = canonical(cloud)
-    return CloudStore(*jax.device_put((points, start, count)))
+    return CloudStore(points, start, count)
 
 
 def rms_radius(cloud: Float[np.ndarray, "points 3"]) -> float:
@@ -74,9 +82,7 @@ def random_rotation(key: PRNGKeyArray) -> Float[Array, "3 3"]:
 def random_stretch(key: PRNGKeyArray, amount: float) -> Float[Array, "3 3"]:
     """A random rotation, after which each axis is scaled by up to `amount` either way."""
     rotation_key, scale_key = jax.random.split(key)
-    return random_rotation(rotation_key) * jax.random.uniform(
-        scale_key, (1, 3), minval=1 - amount, maxval=1 + amount
-    )
+    return random_rotation(rotation_key) * jax.random.uniform(scale_key, (1, 3), minval=1 - amount, maxval=1 + amount)
 
 
 def sample_cloud(

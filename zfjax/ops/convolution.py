@@ -49,9 +49,7 @@ def _by_product(x: Array, kernel: Array, stride: int) -> Array:
 
     def product(images: Array) -> Array:
         patches = _patches(images, len(kernel), stride)
-        return device.matmul(patches.reshape(-1, len(matrix)), matrix, jnp.bfloat16).reshape(
-            *patches.shape[:3], -1
-        )
+        return device.matmul(patches.reshape(-1, len(matrix)), matrix, jnp.bfloat16).reshape(*patches.shape[:3], -1)
 
     fitting = max(1, _CACHED_VALUES * stride**2 // (x.shape[1] * x.shape[2] * len(matrix)))
     together = max(n for n in range(1, min(fitting, len(x)) + 1) if len(x) % n == 0)
@@ -64,9 +62,7 @@ def _by_product(x: Array, kernel: Array, stride: int) -> Array:
 def _product_backward(stride: int, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """The kernel's gradient needs a transposed product, for which there is no bfloat16 kernel either."""
     x, kernel = saved
-    for_x, for_kernel = jax.vjp(lambda x, kernel: _by_xla(x, kernel, stride, jnp.float32), x, kernel)[1](
-        cotangent
-    )
+    for_x, for_kernel = jax.vjp(lambda x, kernel: _by_xla(x, kernel, stride, jnp.float32), x, kernel)[1](cotangent)
     if stride == 1:
         for_x = _by_product(cotangent, kernel[::-1, ::-1].mT, 1)
     return for_x, for_kernel
@@ -80,9 +76,7 @@ def _shifts(x: Array, axis: int, size: int, stride: int) -> list[Array]:
 
 
 def _windows(x: Array, size: int, stride: int, before: int, after: int, fill: float) -> list[Array]:
-    padded = jax.lax.pad(
-        x, jnp.array(fill, x.dtype), [(0, 0, 0), (before, after, 0), (before, after, 0), (0, 0, 0)]
-    )
+    padded = jax.lax.pad(x, jnp.array(fill, x.dtype), [(0, 0, 0), (before, after, 0), (before, after, 0), (0, 0, 0)])
     return [window for row in _shifts(padded, 1, size, stride) for window in _shifts(row, 2, size, stride)]
 
 
@@ -96,9 +90,7 @@ def _max_pool(x: Array, size: int, stride: int, before: int, after: int) -> Arra
     return functools.reduce(jnp.maximum, _windows(x, size, stride, before, after, -jnp.inf))
 
 
-def _pool_forward(
-    x: Array, size: int, stride: int, before: int, after: int
-) -> tuple[Array, tuple[Array, Array]]:
+def _pool_forward(x: Array, size: int, stride: int, before: int, after: int) -> tuple[Array, tuple[Array, Array]]:
     peak = _max_pool(x, size, stride, before, after)
     winner = jnp.zeros(peak.shape, jnp.int8)
     for n, window in reversed(list(enumerate(_windows(x, size, stride, before, after, -jnp.inf)))):

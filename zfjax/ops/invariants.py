@@ -42,9 +42,7 @@ def anchor_features(
         # Points run along the first axis, where a CPU reduces fastest.
         squared = sum((x[:, None, axis] - a[None, :, axis]) ** 2 for axis in range(3))
         squared = jnp.where(present[:, None], squared, 1e3)
-        moments = jnp.hstack(
-            [share[:, None], x * share[:, None], _outer(x, x).reshape(-1, 9) * share[:, None]]
-        )
+        moments = jnp.hstack([share[:, None], x * share[:, None], _outer(x, x).reshape(-1, 9) * share[:, None]])
         kernel = jnp.exp(squared * (-0.5 / SCALES[0] ** 2))
         for scale in SCALES:
             sums = (moments.T @ kernel).T

@@ -13,12 +13,15 @@ from zfjax.progress import progress_bar
 
 def compute_each(compute: Callable[[Any], Any], items: Sequence[Any] | Any, title: str) -> Iterator[Any]:
     """`compute(item)` as NumPy for each item in order. Small programs fill a CPU only side by side."""
-    threads = min(cpu_cores(), 8)
+    threads, device = min(cpu_cores(), 8), jax.default_device.value
+
+    def launch(item: Any) -> Any:
+        with jax.default_device(device):  # the caller's choice does not reach other threads by itself
+            return jax.device_get(compute(item))
+
     with ThreadPoolExecutor(threads) as pool, progress_bar(None, title, "item", total=len(items)) as bar:
         for first in range(0, len(items), 8 * threads):
-            for result in pool.map(
-                lambda item: jax.device_get(compute(item)), items[first : first + 8 * threads]
-            ):
+            for result in pool.map(launch, items[first : first + 8 * threads]):
                 bar.update()
                 yield result
 

@@ -33,9 +33,7 @@ def nearest_neighbours(
     if device.on_cpu() if use_tree is None else use_tree:
         shapes = tuple(jax.ShapeDtypeStruct((len(queries), k), dtype) for dtype in (jnp.float32, jnp.int32))
         search = functools.partial(_nearest_by_tree, k)
-        return jax.pure_callback(
-            search, shapes, queries, points, query_valid, point_valid, vmap_method="sequential"
-        )
+        return jax.pure_callback(search, shapes, queries, points, query_valid, point_valid, vmap_method="sequential")
 
     def keep_nearest(best: tuple[Array, Array], squared: Array, rows: Array) -> tuple[Array, Array]:
         values = jnp.concatenate([best[0], squared])
@@ -51,12 +49,8 @@ def nearest_neighbours(
 
     first = (jnp.full((k, TILE), jnp.inf, jnp.float32), jnp.full((k, TILE), -1))
     tiles = make_tiles(queries, query_valid), make_tiles(points, point_valid)
-    squared, rows = (
-        found[: len(queries)] for found in walk(*tiles, first, keep_nearest, lambda best: best[0][-1])
-    )
-    return jnp.where(query_valid[:, None], jnp.sqrt(squared), jnp.inf), jnp.where(
-        query_valid[:, None], rows, -1
-    )
+    squared, rows = (found[: len(queries)] for found in walk(*tiles, first, keep_nearest, lambda best: best[0][-1]))
+    return jnp.where(query_valid[:, None], jnp.sqrt(squared), jnp.inf), jnp.where(query_valid[:, None], rows, -1)
 
 
 def _nearest_by_tree(k: int, *arrays: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -65,9 +59,7 @@ def _nearest_by_tree(k: int, *arrays: ArrayLike) -> tuple[np.ndarray, np.ndarray
     queries, points, query_valid, point_valid = map(np.asarray, arrays)
     distances, rows = np.full((len(queries), k), np.inf, np.float32), np.full((len(queries), k), -1, np.int32)
     tree = cKDTree(points[point_valid], balanced_tree=False)
-    distances[query_valid], found = tree.query(
-        queries[query_valid], range(1, k + 1), workers=device.cpu_cores()
-    )
+    distances[query_valid], found = tree.query(queries[query_valid], range(1, k + 1), workers=device.cpu_cores())
     rows[query_valid] = np.append(np.flatnonzero(point_valid), -1)[found]
     return distances, rows
 

@@ -53,10 +53,7 @@ def packed_maxima(
     bits = plgpu.kernel(
         body,
         out_type=jax.ShapeDtypeStruct((clouds, kernel.shape[1]), jnp.int32),
-        scratch_types=[
-            plgpu.SMEM((TILE_CHANNELS, depth), hidden.dtype, transforms=swizzled),
-            plgpu.Barrier(),
-        ],
+        scratch_types=[plgpu.SMEM((TILE_CHANNELS, depth), hidden.dtype, transforms=swizzled), plgpu.Barrier()],
         grid=(clouds, kernel.shape[1] // TILE_CHANNELS),
         grid_names=("cloud", "channels"),
     )(hidden, kernel.T)

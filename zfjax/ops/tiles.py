@@ -72,9 +72,7 @@ def walk(
 
     def for_tile(query: Tiles) -> Any:
         real = query.points[0] < jnp.inf
-        apart = jnp.maximum(
-            0, jnp.maximum(query.low[:, None] - points.high.T, points.low.T - query.high[:, None])
-        )
+        apart = jnp.maximum(0, jnp.maximum(query.low[:, None] - points.high.T, points.low.T - query.high[:, None]))
         # The margin covers any difference in rounding between a box's distance and a point's.
         gaps = (apart[0] ** 2 + apart[1] ** 2 + apart[2] ** 2) * (1 - 1e-6)
 
@@ -87,12 +85,10 @@ def walk(
             candidates = jnp.where((closeness > -jnp.inf)[:, None, None], points.points[chosen], jnp.inf)
             own = jnp.where(real[None], query.points, 0)
             squared = sum((candidates[:, axis].reshape(-1, 1) - own[axis][None]) ** 2 for axis in range(3))
-            return carry[0].at[chosen].set(jnp.inf), update(carry[1], squared, points.rows[chosen].ravel())
+            return carry[0].at[chosen].set(jnp.inf), update(carry[1], jnp.asarray(squared), points.rows[chosen].ravel())
 
         return jax.lax.while_loop(unfinished, visit, (gaps, first))[1]
 
     results = jax.lax.map(for_tile, queries, batch_size=None if device.on_cpu() else CHUNK)
-    place = (
-        jnp.zeros(queries.rows.size, jnp.int32).at[queries.rows.ravel()].set(jnp.arange(queries.rows.size))
-    )
+    place = jnp.zeros(queries.rows.size, jnp.int32).at[queries.rows.ravel()].set(jnp.arange(queries.rows.size))
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 1).reshape(-1, *leaf.shape[1:-1])[place], results)

@@ -26,7 +26,7 @@ def warp(
 
 
 def augment(key: PRNGKeyArray, image: UInt8[Array, "px px"], kind: str) -> Float[Array, "px px"]:
-    """`paper`: reflection, scale 0.9 to 1, rotation up to 180°, ±5 px in 224. `any`: also all rotations, and contrast."""
+    """`paper`: reflection, scale 0.9 to 1, up to 180°, ±5 px in 224. `any`: all rotations, and contrast too."""
     if kind == "none":
         return image / jnp.float32(255)
     turn, flip, scale, y, x, gamma, gain = jax.random.uniform(key, (7,))

@@ -89,10 +89,7 @@ def training_curves(curves: Mapping[str, pd.DataFrame]) -> "Figure":
     """The egg paper's figures 6 and 7: balanced accuracy by epoch, as the mean over folds."""
     figure = new_figure(4.2 * len(curves), 3.4)
     for n, (title, table) in enumerate(curves.items(), 1):
-        axes, mean = (
-            figure.add_subplot(1, len(curves), n),
-            table.groupby(["phase", "epoch"]).mean().reset_index(),
-        )
+        axes, mean = (figure.add_subplot(1, len(curves), n), table.groupby(["phase", "epoch"]).mean().reset_index())
         axes.plot(mean.index + 1, mean.training_accuracy, label="training")
         axes.plot(mean.index + 1, mean.validation_accuracy, label="validation")
         axes.axvline((mean.phase == "head").sum() + 0.5, color="0.6", ls=":", label="tuning starts")
@@ -110,13 +107,9 @@ def write_training_page(folder: Path, training: "EggTraining", run: dict[str, An
             egg_scores(training.metrics),
             confusion,
         ],
-        "Training": [training_curves({training.model.recipe.model: training.curves})]
-        if len(training.curves)
-        else [],
+        "Training": [training_curves({training.model.recipe.model: training.curves})] if len(training.curves) else [],
         "Mistakes, the most confident first": [
-            predictions[predictions.label != predictions.true_label].sort_values(
-                "probability", ascending=False
-            )
+            predictions[predictions.label != predictions.true_label].sort_values("probability", ascending=False)
         ],
     }
     write_sections(folder, "Training an egg classifier", run, [], sections)

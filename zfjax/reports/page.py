@@ -49,9 +49,7 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def write_page(
-    folder: Path, template: str, title: str, run: dict[str, Any], notes: list[str], **content: Any
-) -> None:
+def write_page(folder: Path, template: str, title: str, run: dict[str, Any], notes: list[str], **content: Any) -> None:
     """`run` is what it takes to repeat the run, and `notes` are shown first."""
     page = _templates().get_template(template).render(title=title, run=run, notes=notes, **content)
     write_bytes(folder / "report.html", page.encode(errors="replace"))

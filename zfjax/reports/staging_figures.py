@@ -26,12 +26,8 @@ def predicted_against_true(predictions: Mapping[str, pd.DataFrame]) -> Figure:
     for axes, (title, table) in zip(panels, predictions.items(), strict=True):
         bins = table.groupby(pd.cut(table.true_hpf, int(np.clip(len(table) // 12, 4, 80))), observed=True)
         truth, mean, spread = bins.true_hpf.mean(), bins.hpf.mean(), bins.hpf.std().fillna(0)
-        axes.scatter(
-            table.true_hpf, table.hpf, s=2, c=table.fold % 10, cmap="tab10", vmin=0, vmax=10, alpha=0.35
-        )
-        axes.fill_between(
-            truth, mean - spread, mean + spread, color="0.5", alpha=0.35, lw=0, label="± std. dev."
-        )
+        axes.scatter(table.true_hpf, table.hpf, s=2, c=table.fold % 10, cmap="tab10", vmin=0, vmax=10, alpha=0.35)
+        axes.fill_between(truth, mean - spread, mean + spread, color="0.5", alpha=0.35, lw=0, label="± std. dev.")
         axes.plot(truth, truth, color="tab:green", label="truth")
         axes.plot(truth, mean, color="black", lw=1.2, label="held-out mean")
         axes.set(title=plain(title), xlabel="true stage (hpf)", ylabel="predicted stage (hpf)")
@@ -42,9 +38,7 @@ def predicted_against_true(predictions: Mapping[str, pd.DataFrame]) -> Figure:
 def stage_curves(stages: pd.DataFrame) -> Figure:
     """A panel per movie, or one panel for stills."""
     movies = (
-        dict(list(stages.groupby("embryo")))
-        if stages.hpf_smooth.notna().any() or stages.embryo.nunique() == 1
-        else {}
+        dict(list(stages.groupby("embryo"))) if stages.hpf_smooth.notna().any() or stages.embryo.nunique() == 1 else {}
     )
     movies = dict(list(movies.items())[:24]) or {"all images": stages.assign(frame=np.arange(len(stages)))}
     figure, panels = _grid(len(movies), 3, 6.5 if len(movies) == 1 else 4, 3.4)
@@ -63,16 +57,12 @@ def spread_over(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, SHOWN_FRAMES).round().astype(int))
 
 
-def _draw_cloud(
-    axes: Axes, cloud: np.ndarray, reach: float, colour: np.ndarray | None = None, **style: float
-) -> None:
+def _draw_cloud(axes: Axes, cloud: np.ndarray, reach: float, colour: np.ndarray | None = None, **style: float) -> None:
     """Seen along y, far nuclei first, and coloured by depth unless `colour` is given."""
     order = np.argsort(-cloud[:, 1])[:: -(-len(cloud) // MOST_POINTS)]
     shade = (-cloud[:, 1] if colour is None else colour)[order]
     size = float(np.clip(5000 / len(order), 0.8, 40))
-    axes.scatter(
-        cloud[order, 0], cloud[order, 2], size, shade, lw=0, vmin=style.get("vmin"), vmax=style.get("vmax")
-    )
+    axes.scatter(cloud[order, 0], cloud[order, 2], size, shade, lw=0, vmin=style.get("vmin"), vmax=style.get("vmax"))
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
     axes.set_axis_off()
 
@@ -105,16 +95,11 @@ def simulation_figure(real: Movie, simulated: Movie, fraction: float, radius_um:
     for column, n in enumerate(shown):
         clouds = real.clouds[n], simulated.clouds[n]
         seen = [cloud[:: -(-len(cloud) // MOST_POINTS)] for cloud in clouds]
-        shares = [
-            cKDTree(cloud).query_ball_point(cloud, radius_um, return_length=True) / len(cloud)
-            for cloud in seen
-        ]
+        shares = [cKDTree(cloud).query_ball_point(cloud, radius_um, return_length=True) / len(cloud) for cloud in seen]
         centre = (clouds[0].min(0) + clouds[0].max(0)) / 2
         for row, name in enumerate(("real", "simulated")):
             axes = figure.add_subplot(grid[row, column])
-            _draw_cloud(
-                axes, seen[row] - centre, reach, shares[row], vmin=shares[0].min(), vmax=shares[0].max()
-            )
+            _draw_cloud(axes, seen[row] - centre, reach, shares[row], vmin=shares[0].min(), vmax=shares[0].max())
             axes.set_title(f"{name}, frame {real.frames[n]}", fontsize=9)
     axes = figure.add_subplot(grid[2, :])
     axes.plot(real.frames, real.counts, label="real")

@@ -27,10 +27,7 @@ def _flags(table: pd.DataFrame) -> list[Any]:
     if flagged.empty:
         return ["No frame is flagged."]
     columns = [name for name in ("embryo", "frame", "flag") if name in table]
-    return [
-        f"{len(flagged)} of {len(table)} frames are flagged, and left out of every curve.",
-        flagged[columns],
-    ]
+    return [f"{len(flagged)} of {len(table)} frames are flagged, and left out of every curve.", flagged[columns]]
 
 
 def _model_notes(model: Stager) -> list[str]:
@@ -39,24 +36,19 @@ def _model_notes(model: Stager) -> list[str]:
 
 def write_training_page(folder: Path, training: Training, frames: Frames, run: Run) -> None:
     intervals = pd.DataFrame(training.model.intervals._asdict())
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Held-out error": [
             "Each frame is staged by a model that never saw its embryo.",
             staging_scores(training.metrics),
             figures.predicted_against_true({training.model.recipe.model: training.predictions}),
         ],
-        "90 % intervals": [
-            "The saved model adds and subtracts this much at each stage.",
-            intervals.iloc[::3],
-        ],
+        "90 % intervals": ["The saved model adds and subtracts this much at each stage.", intervals.iloc[::3]],
         "Input": [_views(frames)],
     }
     write_sections(folder, "Training a stager", run, _model_notes(training.model), sections)
 
 
-def write_stages_page(
-    folder: Path, tables: dict[str, pd.DataFrame], frames: Frames, model: Stager, run: Run
-) -> None:
+def write_stages_page(folder: Path, tables: dict[str, pd.DataFrame], frames: Frames, model: Stager, run: Run) -> None:
     stages, (low, high) = tables["stages"], model.hpf_range
     sections: dict[str, list[Any]] = {
         "Stages": [f"The model was trained on {low:.3g} to {high:.3g} hpf.", figures.stage_curves(stages)],
@@ -68,18 +60,12 @@ def write_stages_page(
     write_sections(folder, "Stages", run, _model_notes(model), sections)
 
 
-def write_alignment_page(
-    folder: Path, alignment: pd.DataFrame, reference: Frames, movie: Frames, run: Run
-) -> None:
+def write_alignment_page(folder: Path, alignment: pd.DataFrame, reference: Frames, movie: Frames, run: Run) -> None:
     shown = figures.spread_over(len(alignment))
     matches = [(reference.index.frame - alignment.reference_frame[n]).abs().idxmin() for n in shown]
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Alignment": [figures.alignment_curve(alignment)],
-        "Matched frames": [
-            "The movie above, the reference below.",
-            _views(movie, shown),
-            _views(reference, matches),
-        ],
+        "Matched frames": ["The movie above, the reference below.", _views(movie, shown), _views(reference, matches)],
         "Flags": _flags(alignment),
     }
     write_sections(folder, "Alignment", run, [], sections)
@@ -89,7 +75,7 @@ def write_comparison_page(
     folder: Path, tables: dict[str, pd.DataFrame], frames: Frames, model: Stager, run: Run
 ) -> None:
     comparison, lines = tables["comparison"], tables["embryos"]
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Groups": [
             "A positive delay is late, and a tempo below 1 is slow. Intervals are 95 %, over embryos.",
             comparison.set_index("group").astype(object).T.rename_axis("measure").reset_index(),

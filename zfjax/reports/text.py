@@ -33,10 +33,7 @@ def staging_scores(metrics: dict[str, Any]) -> pd.DataFrame:
 
 def egg_cells(scores: dict[str, Any]) -> dict[str, str]:
     names = (*EGG_MEASURES, "majority_accuracy")
-    return {
-        name.replace("_", " "): "-" if scores[name] is None else f"{100 * scores[name]:.1f} %"
-        for name in names
-    }
+    return {name.replace("_", " "): "-" if scores[name] is None else f"{100 * scores[name]:.1f} %" for name in names}
 
 
 def egg_scores(metrics: dict[str, Any]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,11 +32,11 @@ class RealFrame(NamedTuple):
 class _Source(NamedTuple):
     """The real movie, flat, and the number of simulated objects in each frame."""
 
-    xyz: Array
-    parents: Array
-    starts: Array
-    frames: Array
-    objects: Array
+    xyz: Any
+    parents: Any
+    starts: Any
+    frames: Any
+    objects: Any
 
 
 def move_back(
@@ -55,17 +55,13 @@ def density_difference(
     alive = jnp.arange(len(objects)) < count
     own = make_tiles(objects, alive)
     simulated, observed = (
-        count_in_tiles(own, tiles, radius_um)[: len(objects)]
-        for tiles in (own, make_tiles(real.xyz, real.valid))
+        count_in_tiles(own, tiles, radius_um)[: len(objects)] for tiles in (own, make_tiles(real.xyz, real.valid))
     )
     return jnp.where(alive, (simulated - 1) / count - observed / real.valid.sum(), -jnp.inf)
 
 
 def merge(
-    objects: Float[Array, "objects 3"],
-    excess: Float[Array, " objects"],
-    count: Int[Array, ""],
-    target: Int[Array, ""],
+    objects: Float[Array, "objects 3"], excess: Float[Array, " objects"], count: Int[Array, ""], target: Int[Array, ""]
 ) -> tuple[Float[Array, "objects 3"], Int[Array, " objects"]]:
     """`target` objects from `count` (equation 2), and the row that each old object went to.
 
@@ -102,14 +98,7 @@ def _first_objects(key: PRNGKeyArray, real: RealFrame, capacity: int) -> Float[A
 
 @functools.partial(jax.jit, static_argnames=("k", "real_capacity", "capacity", "total"))
 def _simulate(
-    key: PRNGKeyArray,
-    source: _Source,
-    radius_um: float,
-    *,
-    k: int,
-    real_capacity: int,
-    capacity: int,
-    total: int,
+    key: PRNGKeyArray, source: _Source, radius_um: float, *, k: int, real_capacity: int, capacity: int, total: int
 ) -> tuple[Array, Array]:
     """The whole movie in one loop. Positions and parents come out flat, and last frame first."""
 
@@ -117,9 +106,7 @@ def _simulate(
         rows = source.starts[n] + jnp.arange(real_capacity)
         valid, xyz, parent = rows < source.starts[n + 1], source.xyz[rows], source.parents[rows]
         # A link that skips frames gives its share of the way.
-        parent_frame = source.frames[
-            jnp.searchsorted(source.starts, parent, side="right", method="scan_unrolled") - 1
-        ]
+        parent_frame = source.frames[jnp.searchsorted(source.starts, parent, side="right", method="scan_unrolled") - 1]
         share = (source.frames[n] - source.frames[n - 1]) / jnp.maximum(source.frames[n] - parent_frame, 1)
         return RealFrame(xyz, valid, valid & (parent >= 0), (source.xyz[parent] - xyz) * share[:, None])
 
@@ -127,23 +114,14 @@ def _simulate(
         objects, at, positions, parents = carry
         count, earlier = source.objects[n], real_frame(n - 1)
         moved = move_back(objects, count, real_frame(n), k)
-        merged, row = merge(
-            moved, density_difference(moved, count, earlier, radius_um), count, source.objects[n - 1]
-        )
-        parents = jax.lax.dynamic_update_slice(
-            parents, jnp.where(row >= 0, total - 1 - (at + count + row), -1), (at,)
-        )
-        return (
-            merged,
-            at + count,
-            jax.lax.dynamic_update_slice(positions, merged, (at + count, 0)),
-            parents,
-        ), None
+        merged, row = merge(moved, density_difference(moved, count, earlier, radius_um), count, source.objects[n - 1])
+        parents = jax.lax.dynamic_update_slice(parents, jnp.where(row >= 0, total - 1 - (at + count + row), -1), (at,))
+        return (merged, at + count, jax.lax.dynamic_update_slice(positions, merged, (at + count, 0)), parents), None
 
     last = len(source.frames) - 1
     objects = _first_objects(key, real_frame(jnp.int32(last)), capacity)
     positions = jnp.zeros((total + capacity, 3)).at[:capacity].set(objects)
-    first = (objects, jnp.int32(0), positions, jnp.zeros(total + capacity, jnp.int32))
+    first: tuple[Array, ...] = (objects, jnp.int32(0), positions, jnp.zeros(total + capacity, jnp.int32))
     (_, at, positions, parents), _ = jax.lax.scan(step, first, jnp.arange(last, 0, -1))
     return positions, jax.lax.dynamic_update_slice(parents, jnp.full(capacity, -1), (at,))
 
@@ -178,9 +156,7 @@ def simulate_movies(
     # float32 keeps its precision about the embryo's own centre.
     centre = movie.clouds[-1].mean(0, dtype=np.float64).astype(movie.xyz_um.dtype)
     centred = np.subtract(movie.xyz_um, centre, out=np.empty(movie.xyz_um.shape, np.float32))
-    source = jax.device_put(
-        _Source(centred, movie.parents, movie.starts, movie.frames - movie.frames[0], objects)
-    )
+    source = jax.device_put(_Source(centred, movie.parents, movie.starts, movie.frames - movie.frames[0], objects))
     del centred
     total = int(objects.sum())
     sizes = {"real_capacity": int(movie.counts.max()), "capacity": int(objects[-1]), "total": total}

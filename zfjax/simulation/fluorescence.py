@@ -11,9 +11,7 @@ BACKGROUND, BRIGHTNESS = 20.0, 400.0
 def _exposed(rng: np.random.Generator, light: np.ndarray) -> np.ndarray:
     """Shot noise, which is close to Gaussian at these counts."""
     photons = BACKGROUND + BRIGHTNESS * light
-    return (
-        (photons + np.sqrt(photons) * rng.standard_normal(light.shape, np.float32)).clip(0).astype(np.uint16)
-    )
+    return (photons + np.sqrt(photons) * rng.standard_normal(light.shape, np.float32)).clip(0).astype(np.uint16)
 
 
 def render_projection(
@@ -27,9 +25,7 @@ def render_projection(
     )
     depth_um = centred[:, 1] - centred[:, 1].min()
     peaks = np.zeros(side_px * side_px, np.float32)
-    np.maximum.at(
-        peaks, row * side_px + column, np.float32(np.exp(-depth_um / 500) * rng.lognormal(0, 0.2, len(row)))
-    )
+    np.maximum.at(peaks, row * side_px + column, np.float32(np.exp(-depth_um / 500) * rng.lognormal(0, 0.2, len(row))))
     return _exposed(rng, 6 * ndimage.gaussian_filter(peaks.reshape(side_px, side_px), 1.0, truncate=2.5))
 
 
@@ -45,14 +41,11 @@ def render_stack(
     for centre in cloud_um[:, ::-1]:
         radius = diameter_um / 2 * rng.uniform(0.85, 1.15)
         low, high = (
-            np.clip((centre + side * (radius + 2)) / spacing + (side > 0), 0, shape).astype(int)
-            for side in (-1, 1)
+            np.clip((centre + side * (radius + 2)) / spacing + (side > 0), 0, shape).astype(int) for side in (-1, 1)
         )
         box = tuple(map(slice, low, high))
         distance = np.sqrt(
-            sum(
-                (grid * step - at) ** 2 for grid, step, at in zip(np.ogrid[box], spacing, centre, strict=True)
-            )
+            sum((grid * step - at) ** 2 for grid, step, at in zip(np.ogrid[box], spacing, centre, strict=True))
         )
         glow = np.clip(radius + 0.5 - distance, 0, 1) * rng.lognormal(0, 0.2) * np.exp(-centre[0] / 200)
         light[box] = np.maximum(light[box], glow)

@@ -18,14 +18,8 @@ RADIUS_UM = 417.0
 
 # Time courses as (hpf, value). Counts and extents follow the mean of the staging paper's four embryos,
 # except for the textbook pause at 50 % epiboly.
-COUNT = (
-    (3.5, 4.7, 5.3, 5.9, 7.05, 8.2, 9.4, 10, 12),
-    (1800, 5100, 8000, 10400, 14500, 17900, 20500, 21400, 24000),
-)
-EXTENT_UM = (
-    (3.5, 4.7, 5.3, 5.8, 6.5, 7.65, 8.2, 8.8, 10, 12),
-    (230, 335, 402, 415, 510, 690, 768, 820, 915, 960),
-)
+COUNT = ((3.5, 4.7, 5.3, 5.9, 7.05, 8.2, 9.4, 10, 12), (1800, 5100, 8000, 10400, 14500, 17900, 20500, 21400, 24000))
+EXTENT_UM = ((3.5, 4.7, 5.3, 5.8, 6.5, 7.65, 8.2, 8.8, 10, 12), (230, 335, 402, 415, 510, 690, 768, 820, 915, 960))
 THICKNESS_UM = ((3.5, 4.7, 5.3, 6, 7, 8, 10), (190, 135, 92, 68, 48, 38, 30))
 ELONGATION = ((7.8, 10, 12), (1, 1.1, 1.16))
 GERM_RING = ((5.25, 5.75, 6.3, 8.5), (0, 1, 1, 0.2))
@@ -59,9 +53,7 @@ def _at(course: tuple[tuple[float, ...], tuple[float, ...]], hpf: float) -> floa
     return float(np.interp(hpf, *course))
 
 
-def _place(
-    cells: Float[np.ndarray, "3 cells"], hpf: float, embryo: Individual
-) -> Float[np.ndarray, "cells 3"]:
+def _place(cells: Float[np.ndarray, "3 cells"], hpf: float, embryo: Individual) -> Float[np.ndarray, "cells 3"]:
     """Positions in µm of cells given as disc coordinates and depth."""
     u, v, depth = cells
     area, azimuth = u * u + v * v, np.arctan2(v, u)  # area runs from 0 at the pole to 1 at the margin
@@ -96,7 +88,7 @@ def _place(
 
 def _wander(cells: np.ndarray, velocity: np.ndarray, rng: np.random.Generator) -> None:
     velocity *= 0.7
-    velocity += (rng.random(cells.shape, np.float32) - 0.5) * np.float32([[0.002], [0.002], [0.012]])
+    velocity += (rng.random(cells.shape, np.float32) - 0.5) * np.array([[0.002], [0.002], [0.012]], np.float32)
     cells += velocity
     reach = np.sqrt(cells[0] ** 2 + cells[1] ** 2)
     cells[:2] *= np.where(reach > 1, (2 - reach) / reach, 1)
@@ -136,7 +128,7 @@ def gastrula_movie(
     for hpf, count in zip(stages, counts, strict=True):
         while (born := min(count - len(last_row), len(last_row))) > 0:
             mothers = rng.choice(len(last_row), born, replace=False)
-            push = rng.standard_normal((3, born), np.float32) * np.float32([[0.003], [0.003], [0.02]])
+            push = rng.standard_normal((3, born), np.float32) * np.array([[0.003], [0.003], [0.02]], np.float32)
             velocity[:, mothers] = push
             cells, velocity = np.hstack([cells, cells[:, mothers]]), np.hstack([velocity, -push])
             last_row = np.append(last_row, last_row[mothers])

@@ -76,32 +76,24 @@ def _place(rng: np.random.Generator, count: int, side: int, radius: float) -> Fl
 
 
 def render_well(
-    rng: np.random.Generator,
-    fertilised: Bool[np.ndarray, " eggs"],
-    side_px: int = 512,
-    radius_px: float = 66.0,
+    rng: np.random.Generator, fertilised: Bool[np.ndarray, " eggs"], side_px: int = 512, radius_px: float = 66.0
 ) -> Well:
     """Uneven light, debris and noise always; a rim, a fibre and a bubble by chance."""
     circles, shape = _place(rng, len(fertilised), side_px, radius_px), (side_px, side_px)
     absorbance = np.zeros(shape, np.float32)
 
     def around(x: float, y: float, radius: float) -> tuple[tuple[slice, ...], Plane, Plane]:
-        box = tuple(
-            slice(max(0, int(c - 1.15 * radius) - 1), min(side_px, int(c + 1.15 * radius) + 2))
-            for c in (y, x)
-        )
+        box = tuple(slice(max(0, int(c - 1.15 * radius) - 1), min(side_px, int(c + 1.15 * radius) + 2)) for c in (y, x))
         rows, columns = np.mgrid[box].astype(np.float32)
-        return (
-            box,
-            (columns - np.float32(x)) / np.float32(radius),
-            (rows - np.float32(y)) / np.float32(radius),
-        )
+        return (box, (columns - np.float32(x)) / np.float32(radius), (rows - np.float32(y)) / np.float32(radius))
 
     for (x, y, radius), alive in zip(circles, fertilised, strict=True):
         box, u, v = around(x, y, radius)
         absorbance[box] += _egg_absorbance(rng, u, v, radius, alive)
     for _ in range(rng.poisson(8)):
-        box, u, v = around(*rng.uniform(0, side_px - 1, 2), radius_px * rng.uniform(0.03, 0.14))
+        box, u, v = around(
+            rng.uniform(0, side_px - 1), rng.uniform(0, side_px - 1), radius_px * rng.uniform(0.03, 0.14)
+        )
         absorbance[box] += rng.uniform(0.1, 0.7) * _inside(np.hypot(u * rng.uniform(1, 2), v) - 0.7, 0.5)
     x, y, radius = *rng.uniform(0.2, 0.8, 2) * side_px, radius_px * rng.uniform(0.3, 1.1)
     if rng.random() < 0.35 and (np.hypot(*(circles[:, :2] - (x, y)).T) > circles[:, 2] + radius).all():
@@ -112,7 +104,7 @@ def render_well(
     if rng.random() < 0.4:
         heading = rng.uniform(0, 2 * np.pi) + np.cumsum(rng.normal(0, 0.04, int(6 * radius_px)))
         path = rng.uniform(0, side_px, (2, 1)) + 0.7 * np.cumsum([np.sin(heading), np.cos(heading)], axis=1)
-        fibre = np.histogram2d(*path, bins=side_px, range=[(0, side_px)] * 2)[0].astype(np.float32)
+        fibre = np.histogram2d(path[0], path[1], bins=side_px, range=[(0, side_px)] * 2)[0].astype(np.float32)
         absorbance += rng.uniform(0.5, 1.5) * ndimage.gaussian_filter(fibre, 1.3)
     _, u, v = around(side_px / 2, side_px / 2, side_px / 2)
     absorbance += rng.uniform(0.05, 0.4) * (u * u + v * v) + 0.07 * _grain(rng, shape, side_px / 3)

@@ -20,9 +20,7 @@ OUTSIDE, UNLIKE = "outside the stages that the reference covers", "unlike the fr
 
 def _require_movie(frames: Frames) -> None:
     if not frames.are_clouds:
-        raise InputError(
-            f"{frames.name}: aligning takes nuclei, not images. `zfjax nuclei` finds them in a stack."
-        )
+        raise InputError(f"{frames.name}: aligning takes nuclei, not images. `zfjax nuclei` finds them in a stack.")
     if frames.index.embryo.nunique() > 1 or len(frames.inputs) < FEWEST_FRAMES:
         raise InputError(
             f"{frames.name}: aligning takes one movie of at least {FEWEST_FRAMES} frames. Give such a file."
@@ -50,9 +48,7 @@ def describe_movies(
     own = views(reference, [1] * 4, 0)
     sample = np.concatenate([features[0] for features in own])
     centre, scale = sample.mean(0), sample.std(0) + 1e-6
-    mixing = np.float32(
-        rng.normal(size=(len(centre), UNITS)) * (rng.random((len(centre), UNITS)) < 0.1) * 0.6
-    )
+    mixing = np.float32(rng.normal(size=(len(centre), UNITS)) * (rng.random((len(centre), UNITS)) < 0.1) * 0.6)
     bias = rng.standard_normal(UNITS, np.float32)
 
     def traits(frames: list[np.ndarray]) -> np.ndarray:
@@ -65,7 +61,8 @@ def describe_movies(
 
 def align_movies(reference: Frames, movie: Frames, seed: int = 0) -> pd.DataFrame:
     """`frame`, `reference_frame` (which never falls), each frame's own `unsmoothed` match, and `flag`."""
-    _require_movie(reference), _require_movie(movie)
+    _require_movie(reference)
+    _require_movie(movie)
     known, other = (
         frames.take(np.unique(np.linspace(0, len(frames.inputs) - 1, MOST_FRAMES).astype(int)))
         for frames in (reference, movie)

@@ -30,10 +30,7 @@ class CnnMethod(Method):
     def _at_network_size(self, inputs: Sequence[np.ndarray]) -> UInt8[np.ndarray, "frames px px"]:
         px = self.recipe.image_px
         return np.stack(
-            [
-                image if len(image) == px else np.rint(resized(image, px, px)).astype(np.uint8)
-                for image in inputs
-            ]
+            [image if len(image) == px else np.rint(resized(image, px, px)).astype(np.uint8) for image in inputs]
         )
 
     def pretrained(self) -> PyTree:
@@ -41,12 +38,8 @@ class CnnMethod(Method):
         return {"frozen": jax.device_put(only_stages(weights, self.network.front_stages)), "all": weights}
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _maps(
-        self, frozen: PyTree, key: PRNGKeyArray, images: UInt8[Array, "batch px px"], rows: Array
-    ) -> Array:
-        varied = jax.vmap(
-            lambda image, row: augment(jax.random.fold_in(key, row), image, self.recipe.augment)
-        )
+    def _maps(self, frozen: PyTree, key: PRNGKeyArray, images: UInt8[Array, "batch px px"], rows: Array) -> Array:
+        varied = jax.vmap(lambda image, row: augment(jax.random.fold_in(key, row), image, self.recipe.augment))
         return self.network.front(frozen, varied(images, rows))
 
     def encode(self, inputs: Sequence[np.ndarray], frozen: PyTree, seed: int) -> PyTree:
@@ -69,9 +62,7 @@ class CnnMethod(Method):
 
         return {"maps": np.stack([view(key) for key in jax.random.split(key, views)], 1)}
 
-    def init(
-        self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]
-    ) -> Variables:
+    def init(self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]) -> Variables:
         state = self.network.first_variables(key, pretrained["all"])
         return Variables(state.pop("params"), state)
 
@@ -84,9 +75,7 @@ class CnnMethod(Method):
         self, variables: Variables, batch: PyTree, target: Float[Array, " batch"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], PyTree]:
         output, changed = self.network.train_back(_collections(variables), batch, key)
-        return jnp.mean((output[:, 0] - target) ** 2), {
-            name: stats for name, stats in changed.items() if stats
-        }
+        return jnp.mean((output[:, 0] - target) ** 2), {name: stats for name, stats in changed.items() if stats}
 
     @functools.partial(jax.jit, static_argnums=0)
     def _ensemble(
@@ -95,21 +84,14 @@ class CnnMethod(Method):
         # A network that never saw a turned image is shown none.
         count = 1 if self.recipe.augment == "none" else self.recipe.samples
         grey = jax.vmap(lambda image: turns(image, count))(images).reshape(-1, *images.shape[1:])
-        return (
-            self.network.back(_collections(variables), self.network.front(frozen, grey))
-            .reshape(-1, count)
-            .mean(1)
-        )
+        return self.network.back(_collections(variables), self.network.front(frozen, grey)).reshape(-1, count).mean(1)
 
     def outputs(
         self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
     ) -> Float[np.ndarray, " frames"]:
         batch = 1 if len(inputs) == 1 else images_per_launch(self.recipe.samples * self.recipe.image_px**2)
         return in_batches(
-            functools.partial(self._ensemble, variables, frozen),
-            self._at_network_size(inputs),
-            batch,
-            "Staging",
+            functools.partial(self._ensemble, variables, frozen), self._at_network_size(inputs), batch, "Staging"
         )
 
 

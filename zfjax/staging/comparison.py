@@ -21,18 +21,10 @@ _CONTROL_NAMES = r"control|ctrl|wt|wild[ _-]?type|untreated"
 def choose_control(name: str, groups: pd.Series, control: str | None) -> str:
     names = sorted(set(groups))
     if "" in names or len(names) < 2:
-        raise InputError(
-            f"{name}: comparing needs a group for every embryo, and two groups. Fill in the group column."
-        )
+        raise InputError(f"{name}: comparing needs a group for every embryo, and two groups. Fill in the group column.")
     if len({group.casefold() for group in names}) < len(names):
-        raise InputError(
-            f"{name}: some groups differ only in letter case ({', '.join(names)}). Use one spelling."
-        )
-    matches = [
-        group
-        for group in names
-        if re.fullmatch(re.escape(control) if control else _CONTROL_NAMES, group, re.I)
-    ]
+        raise InputError(f"{name}: some groups differ only in letter case ({', '.join(names)}). Use one spelling.")
+    matches = [group for group in names if re.fullmatch(re.escape(control) if control else _CONTROL_NAMES, group, re.I)]
     if len(matches) != 1:
         raise InputError(f"{name}: say which group is the control with --control, from: {', '.join(names)}.")
     return matches[0]
@@ -41,17 +33,13 @@ def choose_control(name: str, groups: pd.Series, control: str | None) -> str:
 def clock_hours(name: str, index: pd.DataFrame) -> pd.Series:
     """Each frame's time on a clock that all movies share, at the standard temperature where one is given."""
     if not index.timed.all():
-        raise InputError(
-            f"{name}: embryo {index.embryo[~index.timed].iloc[0]} is no movie. Give each image its frame."
-        )
+        raise InputError(f"{name}: embryo {index.embryo[~index.timed].iloc[0]} is no movie. Give each image its frame.")
     if index.listed_hpf.notna().all():
         clock = index.listed_hpf
     elif index.minutes_per_frame.notna().all():
         clock = (index.frame - index.groupby("embryo").frame.transform("min")) * index.minutes_per_frame / 60
     elif index.minutes_per_frame.isna().all() and index.groupby("embryo").frame.agg(tuple).nunique() == 1:
-        log.warning(
-            "%s gives no times. All movies have the same frames, so these serve as their clock.", name
-        )
+        log.warning("%s gives no times. All movies have the same frames, so these serve as their clock.", name)
         clock = index.frame.astype(float)
     else:
         raise InputError(
@@ -75,22 +63,13 @@ def embryo_lines(stages: pd.DataFrame, groups: pd.Series, clock_h: pd.Series, mo
         at_zero, tempo = (flagged <= len(movie) * 0.6 and stage_line(movie, model)) or (np.nan, np.nan)
         line = (at_zero + tempo * start, at_zero + tempo * middle, tempo)
         rows.append((embryo, groups[movie.index[0]], len(movie), flagged, *line))
-    return pd.DataFrame(
-        rows, columns=["embryo", "group", "frames", "flagged", "start_hpf", "middle_hpf", "tempo"]
-    )
+    return pd.DataFrame(rows, columns=["embryo", "group", "frames", "flagged", "start_hpf", "middle_hpf", "tempo"])
 
 
-def _difference(
-    values: Float[np.ndarray, " embryos"], control: Float[np.ndarray, " controls"]
-) -> tuple[float, ...]:
+def _difference(values: Float[np.ndarray, " embryos"], control: Float[np.ndarray, " controls"]) -> tuple[float, ...]:
     """The difference of means, Welch's interval, and its p-value."""
     if min(len(values), len(control)) < FEWEST_EMBRYOS:
-        return (
-            values.mean() - control.mean() if len(values) and len(control) else np.nan,
-            np.nan,
-            np.nan,
-            np.nan,
-        )
+        return (values.mean() - control.mean() if len(values) and len(control) else np.nan, np.nan, np.nan, np.nan)
     test = stats.ttest_ind(values, control, equal_var=False)
     return values.mean() - control.mean(), *test.confidence_interval(LEVEL), test.pvalue
 
@@ -106,11 +85,7 @@ def compare_groups(lines: pd.DataFrame, control: str) -> pd.DataFrame:
         for name, column in (("delay", "start_hpf"), ("middle_delay", "middle_hpf")):
             *delay, p = _difference(*(-60 * part[column].to_numpy() for part in (own, base)))
             row |= dict(
-                zip(
-                    (f"{name}_min", f"{name}_low_min", f"{name}_high_min", f"{name}_p"),
-                    (*delay, p),
-                    strict=True,
-                )
+                zip((f"{name}_min", f"{name}_low_min", f"{name}_high_min", f"{name}_p"), (*delay, p), strict=True)
             )
         *ratio, p = _difference(np.log(own.tempo.to_numpy()), np.log(base.tempo.to_numpy()))
         row |= dict(zip(("tempo", "tempo_low", "tempo_high", "tempo_p"), (*np.exp(ratio), p), strict=True))

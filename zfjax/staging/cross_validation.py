@@ -37,9 +37,7 @@ def labelled(frames: Frames) -> Frames:
             "or hpf or first_hpf,last_hpf to the manifest."
         )
     if frames.index.embryo.nunique() < 2:
-        raise InputError(
-            f"{frames.name}: one embryo cannot be both learnt from and held out. List at least two."
-        )
+        raise InputError(f"{frames.name}: one embryo cannot be both learnt from and held out. List at least two.")
     if frames.index.true_hpf.nunique() < 2:
         raise InputError(f"{frames.name}: every frame has the same hpf. Training needs a range of stages.")
     if not known.all():
@@ -52,9 +50,7 @@ def fold_count(frames: Frames, asked: int | None) -> int:
     if asked is None:
         return (embryos if embryos <= 10 else 5) if frames.are_clouds else min(embryos, 4)
     if not 2 <= asked <= embryos:
-        raise InputError(
-            f"{frames.name}: --folds {asked} does not fit {embryos} embryos. Give 2 to {embryos}."
-        )
+        raise InputError(f"{frames.name}: --folds {asked} does not fit {embryos} embryos. Give 2 to {embryos}.")
     return asked
 
 
@@ -67,9 +63,7 @@ def _with_simulations(frames: Frames, copies: int, seed: int) -> tuple[list[np.n
         if embryo not in frames.movies:
             raise InputError(f"{frames.name}: --simulate needs tracked movies, and embryo {embryo} is none.")
         movie, first_seed = frames.movies[embryo], (seed * 1000 + number) * copies
-        for simulated in simulate_movies(
-            movie, range(first_seed, first_seed + copies), name=f"embryo {embryo}"
-        ):
+        for simulated in simulate_movies(movie, range(first_seed, first_seed + copies), name=f"embryo {embryo}"):
             clouds = dict(zip(movie.frames, simulated.clouds, strict=True))
             inputs += [clouds[frame] for frame in rows.frame]
             source_rows += list(rows.index)
@@ -95,22 +89,16 @@ def cross_validate(
 
     method, steps = method_for(recipe), recipe.step_count(len(inputs) * (folds - 1) // folds)
     task, shared = regression_task(method, inputs, true_hpf[source_rows], steps, seed)
-    frozen = shared["frozen"]
-    trained = train_folds(
-        task, shared, enlarged, steps=steps, batch=recipe.batch, seed=seed, checkpoints=checkpoints
-    )
+    frozen = shared.constant
+    trained = train_folds(task, shared, enlarged, steps=steps, batch=recipe.batch, seed=seed, checkpoints=checkpoints)
     del task, shared
 
     counts = np.array([len(cloud) for cloud in frames.inputs], float) if frames.are_clouds else None
-    table = frames.index[["embryo", "frame"]].assign(
-        fold=FINAL, true_hpf=true_hpf, hpf=np.nan, baseline=np.nan
-    )
+    table = frames.index[["embryo", "frame"]].assign(fold=FINAL, true_hpf=true_hpf, hpf=np.nan, baseline=np.nan)
     for fold, variables in zip(real_folds, trained.variables, strict=True):
         if len(fold.test):
             table.loc[fold.test, "fold"] = fold.number
-            table.loc[fold.test, "hpf"] = method.predict_hpf(
-                variables, frozen, [inputs[n] for n in fold.test]
-            )
+            table.loc[fold.test, "hpf"] = method.predict_hpf(variables, frozen, [inputs[n] for n in fold.test])
             table.loc[fold.test, "baseline"] = baseline_hpf(counts, true_hpf, fold)
     table = table[table.fold != FINAL].reset_index(drop=True)
     baseline = table.pop("baseline")

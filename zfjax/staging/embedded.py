@@ -22,9 +22,7 @@ def simulated_embryos() -> Frames:
     """Four backward simulations of one individual at p = 0.75, as in the last row of the paper's table 1."""
     from zfjax.simulation.backward import simulate_movies
 
-    movies = {
-        f"simulation-{n}": movie for n, movie in enumerate(simulate_movies(gastrula_movie(0), range(EMBRYOS)))
-    }
+    movies = {f"simulation-{n}": movie for n, movie in enumerate(simulate_movies(gastrula_movie(0), range(EMBRYOS)))}
     return replace(read_frames(movies), name="four simulations of one synthetic gastrula", synthetic=True)
 
 

@@ -67,7 +67,7 @@ def learn_familiarity(
     whitening = vectors / np.sqrt(values) / spread[:, None]
     limit = DISTANCE_MARGIN * np.quantile(to_other_embryos(traits @ whitening).min(1), 0.99)
     return Familiarity(
-        np.float32(traits @ whitening), whitening, np.array(limit), np.array([min(radii), max(radii)])
+        np.array(traits @ whitening, np.float32), whitening, np.array(limit), np.array([min(radii), max(radii)])
     )
 
 
@@ -78,11 +78,7 @@ def flag_unfamiliar(known: Familiarity, inputs: Sequence[np.ndarray], are_clouds
 
     def reason(frame: np.ndarray, is_strange: bool) -> str:
         if not are_clouds:
-            return (
-                "unlike the training images: another microscope, framing, species or stage"
-                if is_strange
-                else ""
-            )
+            return "unlike the training images: another microscope, framing, species or stage" if is_strange else ""
         if len(frame) < FEWEST_NUCLEI:
             return "too few nuclei"
         radius, (least, greatest) = rms_radius(frame), known.radius_um
@@ -91,10 +87,6 @@ def flag_unfamiliar(known: Familiarity, inputs: Sequence[np.ndarray], are_clouds
                 f"size unlike the training embryos (RMS radius {radius:.3g} um against {least:.3g} to {greatest:.3g}): "
                 "wrong units or another species"
             )
-        return (
-            "shape unlike the training embryos: part of an embryo, another species or stage"
-            if is_strange
-            else ""
-        )
+        return "shape unlike the training embryos: part of an embryo, another species or stage" if is_strange else ""
 
     return [reason(frame, is_strange) for frame, is_strange in zip(inputs, strange, strict=True)]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from zfjax.io.plate_names import find_images
 from zfjax.io.run_folder import checksum
 from zfjax.training.loading import load_each
 
-FrameSource = CloudSource | Mapping[str, CloudSource]
+FrameSource: TypeAlias = CloudSource | Mapping[str, CloudSource]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +41,7 @@ class Frames:
         return checksum([self.index.to_csv(), *self.inputs])
 
     def take(self, rows: np.ndarray) -> "Frames":
-        return replace(
-            self, index=self.index.iloc[rows].reset_index(drop=True), inputs=[self.inputs[n] for n in rows]
-        )
+        return replace(self, index=self.index.iloc[rows].reset_index(drop=True), inputs=[self.inputs[n] for n in rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +54,7 @@ class _Part:
     movie: Movie | None = None
 
 
-def read_frames(
-    source: "FrameSource | Frames", reading: Reading | None = None, with_links: bool = False
-) -> Frames:
+def read_frames(source: "FrameSource | Frames", reading: Reading | None = None, with_links: bool = False) -> Frames:
     """From a manifest, one movie, a folder of images, or a mapping from embryos' names to their movies."""
     if isinstance(source, Frames):
         return source
@@ -113,13 +110,9 @@ def _read_images(path: Path, reading: Reading) -> _Part:
     from zfjax.ops.projection import network_image
 
     if path.is_dir() and suffix(path) != ".zarr":
-        raise InputError(
-            f"{path}: this is a folder of images. List each image on its own row, with its frame."
-        )
+        raise InputError(f"{path}: this is a folder of images. List each image on its own row, with its frame.")
     with open_image(path, reading) as image:
-        return _Part(
-            np.arange(image.size("T")), [network_image(image.projection(t)) for t in range(image.size("T"))]
-        )
+        return _Part(np.arange(image.size("T")), [network_image(image.projection(t)) for t in range(image.size("T"))])
 
 
 def _assemble(name: str, listing: pd.DataFrame, parts: list[_Part], are_clouds: bool) -> Frames:
@@ -129,21 +122,17 @@ def _assemble(name: str, listing: pd.DataFrame, parts: list[_Part], are_clouds: 
         if not np.isnan(row.frame):
             picked = picked if len(picked) == 1 else np.flatnonzero(frames == row.frame)
             if not len(picked):
-                raise InputError(
-                    f"{name}: {row.path} has no frame {row.frame:.0f}. Correct that row's frame."
-                )
+                raise InputError(f"{name}: {row.path} has no frame {row.frame:.0f}. Correct that row's frame.")
             frames = np.full(len(frames), int(row.frame))
         elif len(picked) > 1 and not np.isnan(row.hpf):
-            raise InputError(
-                f"{name}: {row.path} is a movie, and has one hpf. Give first_hpf and last_hpf instead."
-            )
+            raise InputError(f"{name}: {row.path} is a movie, and has one hpf. Give first_hpf and last_hpf instead.")
         timed = len(part.frames) > 1 or not np.isnan(row.frame)
         own_hpf = np.full(len(frames), np.nan) if part.hpf is None else part.hpf
         rows += [
             (row.Index, frames[n], own_hpf[n], timed, str(row.path) if isinstance(row.path, Path) else "")
             for n in picked
         ]
-        inputs += [part.inputs[n] for n in picked]
+        inputs += [part.inputs[n] for n in picked.tolist()]
         if part.movie is not None and len(picked) > 1:
             movies[row.embryo] = part.movie
     table = pd.DataFrame(rows, columns=["row", "frame", "own_hpf", "timed", "file"])
@@ -156,26 +145,11 @@ def _assemble(name: str, listing: pd.DataFrame, parts: list[_Part], are_clouds: 
     table["frame"] = table.frame.mask(several_stills, table.groupby("embryo").cumcount())
     if (twice := table[table.duplicated(["embryo", "frame"])]).size:
         embryo, frame = twice.iloc[0][["embryo", "frame"]]
-        raise InputError(
-            f"{name}: embryo {embryo} has frame {frame} twice. Give each movie its own embryo name."
-        )
+        raise InputError(f"{name}: embryo {embryo} has frame {frame} twice. Give each movie its own embryo name.")
     by_embryo = table.groupby("embryo")
     first, last = by_embryo.frame.transform("min"), by_embryo.frame.transform("max")
     start, end = by_embryo.first_hpf.transform("first"), by_embryo.last_hpf.transform("first")
-    table["listed_hpf"] = table.hpf.fillna(
-        start + (end - start) * (table.frame - first) / (last - first).clip(lower=1)
-    )
+    table["listed_hpf"] = table.hpf.fillna(start + (end - start) * (table.frame - first) / (last - first).clip(lower=1))
     table["true_hpf"] = table.listed_hpf.fillna(table.own_hpf)
-    kept = [
-        "embryo",
-        "frame",
-        "true_hpf",
-        "listed_hpf",
-        "timed",
-        "group",
-        "minutes_per_frame",
-        "temperature_c",
-    ]
-    return Frames(
-        name, table[kept].reset_index(drop=True), [inputs[n] for n in table.index], are_clouds, movies
-    )
+    kept = ["embryo", "frame", "true_hpf", "listed_hpf", "timed", "group", "minutes_per_frame", "temperature_c"]
+    return Frames(name, table[kept].reset_index(drop=True), [inputs[n] for n in table.index], are_clouds, movies)

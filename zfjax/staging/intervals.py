@@ -17,9 +17,7 @@ class Intervals(NamedTuple):
 
 
 def calibrate_intervals(
-    hpf: Float[np.ndarray, " frames"],
-    true_hpf: Float[np.ndarray, " frames"],
-    embryos: Shaped[np.ndarray, " frames"],
+    hpf: Float[np.ndarray, " frames"], true_hpf: Float[np.ndarray, " frames"], embryos: Shaped[np.ndarray, " frames"]
 ) -> Intervals:
     """Conformal intervals whose width follows the typical error at each predicted stage."""
     error = np.abs(hpf - true_hpf)

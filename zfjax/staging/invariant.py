@@ -12,12 +12,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from zfjax.models.invariant import AnchorNet
 from zfjax.ops.clouds import padded_size, store_clouds
 from zfjax.ops.invariants import view_features
-from zfjax.staging.method import Method
 from zfjax.ops.launches import compute_each
+from zfjax.staging.method import Method
 from zfjax.training.task import Variables, warmup_cosine
 
 ANCHORS = 64
 MOST_MISSED = 0.35
+# Unless the recipe says how many, views are made until about this many nuclei have been looked at.
+VIEW_BUDGET = 4e7
 HUBER_DELTA = 0.03
 
 
@@ -30,7 +32,7 @@ def cloud_views(
     anchors: int = ANCHORS,
 ) -> Iterator[Float[np.ndarray, "views anchors features"]]:
     """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
-    store, shares = store_clouds(clouds, padded=True), jnp.array(detected, jnp.float32)
+    store, shares = jax.device_put(store_clouds(clouds, padded=True)), jnp.array(detected, jnp.float32)
     keys = (
         list(jax.random.split(jax.random.key(seed), len(clouds)))
         if seed is not None
@@ -39,9 +41,7 @@ def cloud_views(
 
     def views(n: int) -> Array:
         size = min(points, padded_size(len(clouds[n]), 128))
-        return view_features(
-            keys[n], store, np.int32(n), shares, size=size, anchors=anchors, stretch=float(stretch)
-        )
+        return view_features(keys[n], store, np.int32(n), shares, size=size, anchors=anchors, stretch=float(stretch))
 
     return compute_each(views, range(len(clouds)), "Describing clouds")
 
@@ -52,8 +52,10 @@ class InvariantMethod(Method):
         return AnchorNet(self.recipe.width)
 
     def encode(self, inputs: Sequence[np.ndarray], frozen: PyTree, seed: int) -> PyTree:
+        cost = sum(min(len(cloud), self.recipe.points) + 200 for cloud in inputs)
+        count = self.recipe.views or int(np.clip(VIEW_BUDGET / cost, 8, 96))
         # A quarter of the views are whole.
-        missed = np.linspace(-MOST_MISSED / 3, MOST_MISSED, max(self.recipe.views, 1)).clip(0)
+        missed = np.linspace(-MOST_MISSED / 3, MOST_MISSED, count).clip(0)
         views = cloud_views(inputs, list(1 - missed), self.recipe.points, self.recipe.stretch, seed)
         kept, moments = [], []
         for features in views:
@@ -65,9 +67,7 @@ class InvariantMethod(Method):
     def _first_params(self, key: PRNGKeyArray, features: int) -> PyTree:
         return self.network.init(key, jnp.zeros((1, 1, features)))["params"]
 
-    def init(
-        self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]
-    ) -> Variables:
+    def init(self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]) -> Variables:
         mean, square = data["moments"][rows].mean(0)
         scale = {"mean": mean, "deviation": np.sqrt((square - mean**2).clip(1e-6))}
         return Variables(self._first_params(key, len(mean)), scale)
@@ -76,20 +76,16 @@ class InvariantMethod(Method):
         return data["features"][rows, jax.random.randint(key, rows.shape, 0, data["features"].shape[1])]
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _apply(
-        self, variables: Variables, features: Float[Array, "views anchors features"]
-    ) -> Float[Array, " views"]:
+    def _apply(self, variables: Variables, features: Float[Array, "views anchors features"]) -> Float[Array, " views"]:
         mean, deviation = (variables.state[name][None, None] for name in ("mean", "deviation"))
-        return self.network.apply(
-            {"params": variables.params}, (features.astype(jnp.float32) - mean) / deviation
+        return jnp.asarray(
+            self.network.apply({"params": variables.params}, (features.astype(jnp.float32) - mean) / deviation)
         )
 
     def loss(
         self, variables: Variables, batch: PyTree, target: Float[Array, " batch"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], PyTree]:
-        return optax.huber_loss(
-            self._apply(variables, batch), target, delta=HUBER_DELTA
-        ).mean() / HUBER_DELTA, {}
+        return optax.huber_loss(self._apply(variables, batch), target, delta=HUBER_DELTA).mean() / HUBER_DELTA, {}
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         return optax.adamw(warmup_cosine(self.recipe.learning_rate, steps), weight_decay=0.05)

@@ -16,11 +16,7 @@ _STARTS = {
 }  # fmt: skip
 PRIM_5_END_HPF = 30
 STAGES = pd.DataFrame(
-    {
-        "stage": _STARTS.keys(),
-        "zfs_id": [f"ZFS:{n + 1:07}" for n in range(len(_STARTS))],
-        "stage_hpf": _STARTS.values(),
-    }
+    {"stage": _STARTS.keys(), "zfs_id": [f"ZFS:{n + 1:07}" for n in range(len(_STARTS))], "stage_hpf": _STARTS.values()}
 )
 
 
@@ -34,7 +30,5 @@ def pace(temperature_c: Float[np.ndarray, " frames"]) -> Float[np.ndarray, " fra
     """Standard hours per clock hour; NaN where the temperature is."""
     outside = temperature_c[(temperature_c < 25) | (temperature_c > 33)]
     if len(outside):
-        raise InputError(
-            f"The temperature rule holds from 25 to 33 °C, and {outside[0]:g} was given. Leave it out."
-        )
+        raise InputError(f"The temperature rule holds from 25 to 33 °C, and {outside[0]:g} was given. Leave it out.")
     return 0.055 * temperature_c - 0.57

@@ -8,9 +8,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from zfjax.ops.hosts import over_devices
 from zfjax.staging.recipes import Recipe
 from zfjax.training.folds import Fold
-from zfjax.training.task import Task, Variables, warmup_cosine
+from zfjax.training.task import Shared, Task, Variables, warmup_cosine
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,10 @@ class Method:
         return {"frozen": {}}
 
     def encode(self, inputs: Sequence[np.ndarray], frozen: PyTree, seed: int) -> PyTree:
-        """All frames as the arrays that `draw` reads."""
+        """All frames as the arrays that `draw` reads, each with one entry per frame."""
         raise NotImplementedError
 
-    def init(
-        self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]
-    ) -> Variables:
+    def init(self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]) -> Variables:
         raise NotImplementedError
 
     def draw(self, key: PRNGKeyArray, data: PyTree, frozen: PyTree, rows: Int[Array, " batch"]) -> PyTree:
@@ -53,12 +52,12 @@ class Method:
 
     def predict_hpf(self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]) -> np.ndarray:
         mean, deviation = np.asarray(variables.state["hpf_scale"], float)
-        return mean + deviation * self.outputs(variables, frozen, inputs)
+        return mean + deviation * np.array(over_devices(lambda share: self.outputs(variables, frozen, share), inputs))
 
 
 def regression_task(
     method: Method, inputs: Sequence[np.ndarray], hpf: Float[np.ndarray, " frames"], steps: int, seed: int
-) -> tuple[Task, PyTree]:
+) -> tuple[Task, Shared]:
     """The task, and what its folds share."""
     pretrained = method.pretrained()
     data = method.encode(inputs, pretrained["frozen"], seed)
@@ -66,15 +65,16 @@ def regression_task(
     def init(key: PRNGKeyArray, fold: Fold) -> Variables:
         params, state = method.init(key, data, pretrained, fold.train)
         labels = hpf[fold.train]
-        return Variables(params, state | {"hpf_scale": np.float32([labels.mean(), labels.std() or 1])})
+        return Variables(params, state | {"hpf_scale": np.array([labels.mean(), labels.std() or 1], np.float32)})
 
-    def draw(key: PRNGKeyArray, shared: PyTree, rows: Array) -> tuple[PyTree, Array]:
-        return method.draw(key, shared["data"], shared["frozen"], rows), shared["hpf"][rows]
+    def draw(key: PRNGKeyArray, shared: Shared, rows: Array) -> tuple[PyTree, Array]:
+        data, labels = shared.by_row
+        return method.draw(key, data, shared.constant, rows), labels[rows]
 
-    def loss(variables: Variables, shared: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
+    def loss(variables: Variables, batch: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
         mean, deviation = variables.state["hpf_scale"]
         value, changed = method.loss(variables, batch[0], (batch[1] - mean) / deviation, key)
         return value, variables.state | changed
 
-    shared = {"data": data, "frozen": pretrained["frozen"], "hpf": hpf.astype(np.float32)}
+    shared = Shared((data, hpf.astype(np.float32)), pretrained["frozen"])
     return Task(init, draw, loss, method.optimizer(steps), method.convolutional), shared

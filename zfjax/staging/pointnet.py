@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from zfjax.models.pointnet import PointNet
 from zfjax.ops import device
 from zfjax.ops.clouds import CloudStore, jitter, rms_radius, sample_cloud, store_clouds, upright
-from zfjax.staging.method import Method
 from zfjax.ops.launches import in_batches
+from zfjax.staging.method import Method
 from zfjax.training.task import Variables
 
 # As in the original PointNet code, where clouds also have about unit radius.
@@ -36,16 +36,14 @@ class PointNetMethod(Method):
     def encode(self, inputs: Sequence[np.ndarray], frozen: PyTree, seed: int) -> PyTree:
         return {
             "store": store_clouds(inputs),
-            "radius_um": np.float32([rms_radius(cloud) for cloud in inputs]),
+            "radius_um": np.array([rms_radius(cloud) for cloud in inputs], np.float32),
         }
 
     @functools.partial(jax.jit, static_argnums=0)
     def _first_params(self, key: PRNGKeyArray) -> PyTree:
         return self.network.init(key, jnp.zeros((1, 8, 3)))["params"]
 
-    def init(
-        self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]
-    ) -> Variables:
+    def init(self, key: PRNGKeyArray, data: PyTree, pretrained: PyTree, rows: Int[np.ndarray, " rows"]) -> Variables:
         return Variables(self._first_params(key), {"radius_um": data["radius_um"][rows].mean()})
 
     def draw(self, key: PRNGKeyArray, data: PyTree, frozen: PyTree, rows: Int[Array, " batch"]) -> PyTree:
@@ -61,7 +59,7 @@ class PointNetMethod(Method):
         shake = jax.vmap(functools.partial(jitter, deviation=JITTER))
         points = shake(jax.random.split(key, len(target)), points_um / variables.state["radius_um"], counts)
         output, skew = self.network.apply({"params": variables.params}, points)
-        return jnp.mean((output - target) ** 2) + ORTHOGONALITY_WEIGHT * skew, {}
+        return jnp.mean((output - target) ** 2) + ORTHOGONALITY_WEIGHT * jnp.asarray(skew), {}
 
     @functools.partial(jax.jit, static_argnums=0)
     def _ensemble(
@@ -76,7 +74,7 @@ class PointNetMethod(Method):
     def outputs(
         self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
     ) -> Float[np.ndarray, " frames"]:
-        store = store_clouds(inputs, padded=True)
+        store = jax.device_put(store_clouds(inputs, padded=True))
         together = 1 if device.on_cpu() or len(inputs) == 1 else FRAMES_PER_LAUNCH
         return in_batches(
             functools.partial(self._ensemble, variables, store), np.arange(len(inputs)), together, "Staging"

@@ -22,6 +22,7 @@ class Recipe:
     samples: int
     steps: int = 0  # 0: as many as `epochs` asks for
     epochs: int = 100
+    most_steps: int = 10_000_000  # of those that `epochs` asks for
     width: int = 64
     points: int = 4096
     stretch: float = 0.0
@@ -37,7 +38,7 @@ class Recipe:
         return self.model in CLOUD_MODELS
 
     def step_count(self, frames: int) -> int:
-        return self.steps or math.ceil(self.epochs * frames / self.batch)
+        return self.steps or min(math.ceil(self.epochs * frames / self.batch), self.most_steps)
 
 
 def _presets(paper: Recipe, quick: dict[str, Any], full: dict[str, Any]) -> dict[str, Recipe]:
@@ -54,12 +55,12 @@ _RECIPES = {
             batch=32,
             learning_rate=3e-3,
             samples=8,
-            steps=12000,
+            epochs=350,
+            most_steps=10_000,
             points=2048,
-            stretch=0.1,
-            views=48,
+            stretch=0.25,
         ),
-        quick={"steps": 4000, "views": 24},
+        quick={},
         full={},
     ),
     "pointnet": _presets(
@@ -73,22 +74,13 @@ _RECIPES = {
         full=_CNN_FULL,
     ),
     "vgg16": _presets(
-        Recipe(
-            "vgg16",
-            batch=8,
-            learning_rate=1e-5,
-            samples=1,
-            augment="paper",
-            weights="imagenet",
-            freeze="block3",
-        ),
-        quick=_CNN_QUICK
-        | {"steps": 100, "image_px": 32, "freeze": "block5", "learning_rate": 1e-4, "views": 4},
+        Recipe("vgg16", batch=8, learning_rate=1e-5, samples=1, augment="paper", weights="imagenet", freeze="block3"),
+        quick=_CNN_QUICK | {"steps": 100, "image_px": 32, "freeze": "block5", "learning_rate": 1e-4, "views": 4},
         full=_CNN_FULL | {"freeze": "block3", "learning_rate": 5e-5},
     ),
     "resnet18": _presets(
         Recipe("resnet18", batch=32, learning_rate=1e-4, samples=1, weights="imagenet", freeze="layer2"),
-        quick=_CNN_QUICK | {"steps": 300, "image_px": 96, "learning_rate": 1e-3},
+        quick=_CNN_QUICK | {"steps": 650, "image_px": 96, "learning_rate": 6e-4},
         full=_CNN_FULL | {"learning_rate": 5e-4},
     ),
     "googlenet": _presets(
@@ -103,7 +95,7 @@ def choose_recipe(model: str, preset: str, **settings: Any) -> Recipe:
     require_choice("model", model, get_args(ModelName))
     require_choice("preset", preset, get_args(Preset))
     if settings.get("epochs") and not settings.get("steps"):
-        settings["steps"] = 0
+        settings |= {"steps": 0, "most_steps": Recipe.most_steps}
     if settings.get("weights") == "none" and not settings.get("freeze"):
         settings["freeze"] = "none"
     return with_settings(_RECIPES[model][preset], settings)

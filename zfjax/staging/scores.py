@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.optimize import isotonic_regression
 
 from zfjax.training.folds import Fold
 
@@ -21,21 +22,19 @@ def deviations(hpf: Any, true_hpf: Any) -> dict[str, float]:
 def baseline_hpf(
     counts: Float[np.ndarray, " frames"] | None, true_hpf: Float[np.ndarray, " frames"], fold: Fold
 ) -> Float[np.ndarray, " held_out"]:
-    """A cubic in the logarithm of the nucleus count; with no counts, the median stage."""
+    """The best rising curve from nucleus count to stage; with no counts, the median stage."""
     labels = true_hpf[fold.train]
     if counts is None:
         return np.full(len(fold.test), np.median(labels))
-    powers = np.vander(np.log(counts / counts[fold.train].mean()), 4)
-    coefficients = np.linalg.lstsq(powers[fold.train], labels, rcond=None)[0]
-    return np.clip(powers[fold.test] @ coefficients, labels.min(), labels.max())
+    by_count = pd.Series(labels).groupby(counts[fold.train]).agg(["mean", "size"])
+    return np.interp(
+        counts[fold.test], by_count.index, isotonic_regression(by_count["mean"], weights=by_count["size"]).x
+    )
 
 
 def summarise(predictions: pd.DataFrame, baseline: pd.Series, baseline_name: str) -> dict[str, Any]:
     def both(rows: pd.DataFrame) -> dict[str, Any]:
-        return {
-            **deviations(rows.hpf, rows.true_hpf),
-            "baseline": deviations(baseline[rows.index], rows.true_hpf),
-        }
+        return {**deviations(rows.hpf, rows.true_hpf), "baseline": deviations(baseline[rows.index], rows.true_hpf)}
 
     folds = [{"fold": int(number), **both(rows)} for number, rows in predictions.groupby("fold")]
     return both(predictions) | {"baseline_name": baseline_name, "folds": folds}

@@ -17,9 +17,7 @@ from zfjax.staging.recipes import Recipe
 from zfjax.training.task import Variables
 
 BUILT_IN = Path(__file__).parent / "built_in"
-SYNTHETIC_NOTE = (
-    "This model has seen only synthetic embryos. Its answers say nothing reliable about real ones."
-)
+SYNTHETIC_NOTE = "This model has seen only synthetic embryos. Its answers say nothing reliable about real ones."
 
 
 def method_for(recipe: Recipe) -> Method:
@@ -53,11 +51,7 @@ class Stager:
         return method_for(self.recipe).predict_hpf(self.variables, self.frozen, inputs)
 
     def save(self, folder: Path | str) -> None:
-        description = {
-            "recipe": asdict(self.recipe),
-            "hpf_range": self.hpf_range,
-            "trained_on": self.trained_on,
-        }
+        description = {"recipe": asdict(self.recipe), "hpf_range": self.hpf_range, "trained_on": self.trained_on}
         arrays = {
             **self.variables._asdict(),
             "frozen": self.frozen,

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from zfjax.errors import InputError
+from zfjax.ops.hosts import over_devices
 from zfjax.staging import kimmel
 from zfjax.staging.curves import monotone_curve, robust_line
 from zfjax.staging.familiarity import flag_unfamiliar
@@ -18,15 +19,13 @@ EDGE = 0.07
 def stage_frames(frames: Frames, model: Stager) -> pd.DataFrame:
     """`embryo,frame,hpf,hpf_low,hpf_high,hpf_smooth,flag`, in the order of `frames`."""
     if frames.are_clouds != model.recipe.takes_clouds:
-        wanted = (
-            "nuclei clouds, which `zfjax nuclei` finds in stacks" if model.recipe.takes_clouds else "images"
-        )
+        wanted = "nuclei clouds, which `zfjax nuclei` finds in stacks" if model.recipe.takes_clouds else "images"
         raise InputError(
             f"{frames.name}: this {model.recipe.model} model takes {wanted}. Give those, or another model."
         )
     hpf = model.predict(frames.inputs)
     reach = model.intervals.half_width(hpf)
-    flag = flag_unfamiliar(model.familiarity, frames.inputs, frames.are_clouds)
+    flag = over_devices(lambda share: flag_unfamiliar(model.familiarity, share, frames.are_clouds), frames.inputs)
     stages = frames.index[["embryo", "frame"]].assign(
         hpf=hpf, hpf_low=hpf - reach, hpf_high=hpf + reach, hpf_smooth=np.nan, flag=flag
     )
@@ -56,9 +55,7 @@ def _past_the_range(movie: pd.DataFrame, model: Stager) -> pd.Index:
         return movie.index[:0]
     (low, high), trend, reach = model.hpf_range, line[0] + line[1] * movie.frame, movie.hpf_high - movie.hpf
     end = 2 * EDGE * (high - low)
-    beyond = ((trend > high + reach) & (movie.hpf > high - end)) | (
-        (trend < low - reach) & (movie.hpf < low + end)
-    )
+    beyond = ((trend > high + reach) & (movie.hpf > high - end)) | ((trend < low - reach) & (movie.hpf < low + end))
     return movie.index[beyond & (movie.flag == "")]
 
 
@@ -69,9 +66,7 @@ def movie_table(stages: pd.DataFrame, frames: Frames, model: Stager) -> pd.DataF
         at_zero, slope = stage_line(movie, model) or (np.nan, np.nan)
         minutes = frames.index.minutes_per_frame[movie.index].mean()
         flagged = int((movie.flag != "").sum())
-        rows.append(
-            (embryo, len(movie), flagged, at_zero + slope * movie.frame.min(), slope, slope * 60 / minutes)
-        )
+        rows.append((embryo, len(movie), flagged, at_zero + slope * movie.frame.min(), slope, slope * 60 / minutes))
     return pd.DataFrame(rows, columns=["embryo", "frames", "flagged", "offset_h", "hours_per_frame", "tempo"])
 
 
@@ -89,7 +84,5 @@ def landmark_table(stages: pd.DataFrame) -> pd.DataFrame:
         slack = np.ptp(movie.hpf_smooth) / len(movie)
         for stage, zfs_id, start in kimmel.STAGES.itertuples(index=False):
             if movie.hpf_smooth.min() - slack <= start <= movie.hpf_smooth.max() + slack:
-                rows.append(
-                    (embryo, stage, zfs_id, start, movie.frame[(movie.hpf_smooth - start).abs().idxmin()])
-                )
+                rows.append((embryo, stage, zfs_id, start, movie.frame[(movie.hpf_smooth - start).abs().idxmin()]))
     return pd.DataFrame(rows, columns=["embryo", *kimmel.STAGES.columns, "frame"])

@@ -16,9 +16,9 @@ from scipy.spatial.distance import cdist
 from zfjax.staging.curves import smooth_curve, spline_basis
 
 # All in units of the reference's length, or of each trait's change over it.
-SMOOTHING = 0.012
-DIFFERENCE_SPAN = 0.25
-DIFFERENCE_SHARE = 0.1
+SMOOTHING = 0.02
+DIFFERENCE_SPAN = 2.0
+DIFFERENCE_SHARE = 1.0
 TEMPO_CHANGE = 0.6
 FEWEST_MATCHED = 5
 
@@ -99,9 +99,7 @@ def fit_warp(
         slowness, modes = np.linalg.eigh(np.exp(-np.abs(warp[used, None] - warp[used]) / DIFFERENCE_SPAN))
         weight = (2 + slowness[:, None].clip(0) * spread) ** -0.5
         residual = (modes.T @ (movie[used] - expected)) * weight
-        design = np.stack(
-            [(modes.T @ (slope * column[:, None]) * weight).ravel() for column in basis[used].T], 1
-        )
+        design = np.stack([(modes.T @ (slope * column[:, None]) * weight).ravel() for column in basis[used].T], 1)
         trust = 1 / max(np.mean(residual**2), 1)
         pull = trust * design.T @ residual.ravel() - stiffness @ knots
         knots += np.linalg.solve(trust * design.T @ design + stiffness, pull).clip(-0.03, 0.03)

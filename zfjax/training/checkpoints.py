@@ -4,12 +4,20 @@ import os
 import shutil
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from zfjax.errors import InputError
+from zfjax.ops.hosts import from_first_host
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # slow to import, and short runs never need it
+
+    return ocp.StandardCheckpointer(multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}))
 
 
 class Checkpoints:
@@ -21,30 +29,28 @@ class Checkpoints:
         self.due = time.monotonic() + self.least_interval_s
 
     def restore(self, like: PyTree) -> tuple[int, PyTree]:
-        """The newest step and its tree, or step 0 and `like` itself."""
+        """The newest step and its tree, or step 0 and `like` itself. Only the first host has a folder."""
+        step, tree = from_first_host(self._read(like))
+        return int(step), tree
+
+    def _read(self, like: PyTree) -> tuple[int, PyTree]:
         saved = self.folder.iterdir() if self.folder and self.folder.exists() else []
         newest = max((path for path in saved if path.name.isdigit()), key=lambda p: int(p.name), default=None)
         if newest is None:
             return 0, like
-        import orbax.checkpoint as ocp  # slow to import, and short runs never need it
-
         leaves, structure = jax.tree.flatten(like)
         try:
-            with ocp.StandardCheckpointer() as checkpointer:
+            with _checkpointer() as checkpointer:
                 restored = checkpointer.restore(newest, [np.empty(x.shape, x.dtype) for x in leaves])
         except Exception as error:  # Orbax and TensorStore raise many kinds
-            raise InputError(
-                f"{newest}: this checkpoint is damaged. Give --overwrite to start again."
-            ) from error
+            raise InputError(f"{newest}: this checkpoint is damaged. Give --overwrite to start again.") from error
         return int(newest.name), jax.tree.unflatten(structure, restored)
 
     def save_if_due(self, step: int, tree: PyTree) -> None:
         if self.folder is None or time.monotonic() < self.due:
             return
-        import orbax.checkpoint as ocp
-
         started = time.monotonic()
-        with ocp.StandardCheckpointer() as checkpointer:
+        with _checkpointer() as checkpointer:
             try:
                 # Orbax writes beside the target and renames it when whole.
                 checkpointer.save(self.folder / str(step), jax.device_get(jax.tree.leaves(tree)))

@@ -62,7 +62,5 @@ def batch_rows(fold: Fold, seed: int, steps: range, batch: int) -> Int[np.ndarra
     size = len(fold.train)
     first, last = steps.start * batch, steps.stop * batch
     epochs = range(first // size, (last - 1) // size + 1)
-    order = np.concatenate(
-        [np.random.default_rng([seed, fold.stream, e]).permutation(fold.train) for e in epochs]
-    )
+    order = np.concatenate([np.random.default_rng([seed, fold.stream, e]).permutation(fold.train) for e in epochs])
     return order[first % size :][: last - first].reshape(-1, batch).astype(np.int32)

@@ -11,9 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def load_each(
-    load: Callable[[Item], Result], items: Sequence[Item], title: str = "Reading"
-) -> Iterator[Result]:
+def load_each(load: Callable[[Item], Result], items: Sequence[Item], title: str = "Reading") -> Iterator[Result]:
     """`load(item)` for each item in order, with only a few results held ahead."""
     if len(items) < 2:  # spares Grain's import
         yield from map(load, items)

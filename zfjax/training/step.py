@@ -1,4 +1,4 @@
-"""One pure training step for one fold, and the ways to lift it over all folds."""
+"""One pure training step for one fold, and the ways to lift it over all folds and devices."""
 
 import functools
 from collections.abc import Callable
@@ -9,14 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, PyTree
 
 from zfjax.ops import device
-from zfjax.training.task import Task, Variables
+from zfjax.training.task import Shared, Task, Variables
 
 Layout = Literal["vmap", "unrolled", "threads"]
 # The most steps that one call takes.
 CHUNK = 64
+DEVICES = "devices"
 
 
 class FoldState(NamedTuple):
@@ -27,20 +29,20 @@ class FoldState(NamedTuple):
 
 
 Advance = Callable[
-    [list[FoldState], PyTree, Int[np.ndarray, "folds steps batch"]],
+    [list[FoldState], Shared, Int[np.ndarray, "folds steps batch"]],
     tuple[list[FoldState], Float[np.ndarray, "folds steps"]],
 ]
 
 
 def train_step(
-    task: Task, state: FoldState, shared: PyTree, rows: Int[Array, " batch"]
+    task: Task, state: FoldState, shared: Shared, rows: Int[Array, " batch"]
 ) -> tuple[FoldState, Float[Array, ""]]:
     draw_key, loss_key = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step))
     batch = task.draw(draw_key, shared, rows)
     params = state.variables.params
 
     def objective(params: PyTree) -> tuple[Array, PyTree]:
-        return task.loss(state.variables._replace(params=params), shared, batch, loss_key)
+        return task.loss(state.variables._replace(params=params), batch, loss_key)
 
     (loss, next_state), gradient = jax.value_and_grad(objective, has_aux=True)(params)
     optimizer = optax.with_extra_args_support(task.optimizer)
@@ -49,62 +51,99 @@ def train_step(
     return FoldState(variables, moments, state.key, state.step + 1), loss
 
 
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), (DEVICES,)), PartitionSpec(*axes))
+
+
+def on_every_device(arrays: PyTree) -> PyTree:
+    if jax.device_count() == 1:
+        return jax.device_put(arrays)
+    whole = functools.partial(jax.make_array_from_process_local_data, _sharding())
+    return jax.tree.map(lambda array: whole(np.asarray(array), np.shape(array)), arrays)
+
+
+def on_host(arrays: PyTree) -> PyTree:
+    """NumPy copies, which outlive the steps that overwrite their state in place."""
+    return jax.tree.map(np.array, arrays)
+
+
 def lift(task: Task, layout: Layout | None = None) -> Advance:
     """A function that takes all folds through up to `CHUNK` steps. It consumes the states it is given."""
     if layout is None:
-        layout = "threads" if device.on_cpu() else "unrolled" if task.convolutional else "vmap"
+        one_cpu = device.on_cpu() and jax.device_count() == 1
+        layout = "threads" if one_cpu else "unrolled" if task.convolutional else "vmap"
     step = functools.partial(train_step, task)
-    return _in_threads(step) if layout == "threads" else _in_one_loop(step, layout)
+    if layout == "threads":
+        return _in_threads(step)
+    loop = jax.jit(
+        functools.partial(_vmapped if layout == "vmap" else _unrolled, step),
+        donate_argnums=0,
+        out_shardings=_sharding() if jax.device_count() > 1 else None,
+    )
+
+    def advance(states: list[FoldState], shared: Shared, rows: np.ndarray) -> tuple[list[FoldState], np.ndarray]:
+        count = rows.shape[1]
+        states, losses = loop(states, shared, np.pad(rows, ((0, 0), (0, CHUNK - count), (0, 0))), count)
+        return states, np.asarray(losses)[:, :count]
+
+    return advance
 
 
 def _in_threads(step: Callable) -> Advance:
-    """For a CPU: one compiled step, and a host thread per core that takes whole folds through it."""
+    """For a CPU: one compiled step, and host threads that each take whole folds through it."""
     compiled = jax.jit(step, donate_argnums=0)
 
-    def advance(
-        states: list[FoldState], shared: PyTree, rows: np.ndarray
-    ) -> tuple[list[FoldState], np.ndarray]:
+    def advance(states: list[FoldState], shared: Shared, rows: np.ndarray) -> tuple[list[FoldState], np.ndarray]:
         states, losses = list(states), np.empty(rows.shape[:2], np.float32)
 
         def run(fold: int) -> None:
             for n, batch in enumerate(rows[fold]):
                 states[fold], losses[fold, n] = compiled(states[fold], shared, batch)
 
-        with ThreadPoolExecutor(device.cpu_cores()) as pool:
+        # One thread to spare keeps the cores busy when the folds do not divide among them.
+        with ThreadPoolExecutor(device.cpu_cores() + 1) as pool:
             list(pool.map(run, range(len(states))))
         return states, losses
 
     return advance
 
 
-def _in_one_loop(step: Callable, layout: Layout) -> Advance:
-    """For an accelerator: all folds and many steps in one program, with no host in the loop."""
+def _repeat(all_folds: Callable, states: Any, shared: Shared, rows: Array, count: Array) -> tuple[Any, Array]:
+    """Many steps in one program, with no host in the loop."""
 
-    def unrolled(states: list[FoldState], shared: PyTree, rows: Array) -> tuple[list[FoldState], Array]:
-        results = [step(state, shared, batch) for state, batch in zip(states, rows, strict=True)]
+    def body(n: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        states, loss = all_folds(carry[0], shared, rows[:, n])
+        return states, carry[1].at[:, n].set(loss)
+
+    return jax.lax.fori_loop(0, count, body, (states, jnp.zeros(rows.shape[:2])))
+
+
+def _vmapped(
+    step: Callable, states: list[FoldState], shared: Shared, rows: Array, count: Array
+) -> tuple[list[FoldState], Array]:
+    """Each device takes its own folds. Repeats of the first folds fill up the last devices."""
+    folds = np.arange(len(states) + -len(states) % jax.device_count()) % len(states)
+    stacked = jax.tree.map(lambda *leaves: jnp.stack([leaves[n] for n in folds]), *states)
+    run = functools.partial(_repeat, jax.vmap(step, in_axes=(0, None, 0)))
+    if jax.device_count() > 1:
+        own, whole = PartitionSpec(DEVICES), PartitionSpec()
+        run = jax.shard_map(
+            run, mesh=_sharding().mesh, in_specs=(own, whole, own, whole), out_specs=own, check_vma=False
+        )
+    stacked, losses = run(stacked, shared, rows[folds], count)
+    return [jax.tree.map(lambda leaf, n=n: leaf[n], stacked) for n in range(len(states))], losses[: len(states)]
+
+
+def _unrolled(
+    step: Callable, states: list[FoldState], shared: Shared, rows: Array, count: Array
+) -> tuple[list[FoldState], Array]:
+    """The folds in turn, with each batch spread over the devices."""
+
+    def spread(batch: Array) -> Array:
+        return jax.lax.with_sharding_constraint(batch, _sharding(DEVICES)) if jax.device_count() > 1 else batch
+
+    def all_folds(states: list[FoldState], shared: Shared, rows: Array) -> tuple[list[FoldState], Array]:
+        results = [step(state, shared, spread(batch)) for state, batch in zip(states, rows, strict=True)]
         return [state for state, _ in results], jnp.stack([loss for _, loss in results])
 
-    @functools.partial(jax.jit, donate_argnums=0)
-    def loop(
-        states: list[FoldState], shared: PyTree, rows: Array, count: Array
-    ) -> tuple[list[FoldState], Array]:
-        all_folds = jax.vmap(step, in_axes=(0, None, 0)) if layout == "vmap" else unrolled
-
-        def body(n: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-            current, loss = all_folds(carry[0], shared, rows[:, n])
-            return current, carry[1].at[:, n].set(loss)
-
-        first = jax.tree.map(lambda *leaves: jnp.stack(leaves), *states) if layout == "vmap" else states
-        last, losses = jax.lax.fori_loop(0, count, body, (first, jnp.zeros(rows.shape[:2])))
-        if layout == "vmap":
-            last = [jax.tree.map(lambda leaf, n=n: leaf[n], last) for n in range(len(states))]
-        return last, losses
-
-    def advance(
-        states: list[FoldState], shared: PyTree, rows: np.ndarray
-    ) -> tuple[list[FoldState], np.ndarray]:
-        count = rows.shape[1]
-        states, losses = loop(states, shared, np.pad(rows, ((0, 0), (0, CHUNK - count), (0, 0))), count)
-        return states, np.asarray(losses)[:, :count]
-
-    return advance
+    return _repeat(all_folds, states, shared, rows, count)

@@ -17,19 +17,23 @@ class Variables(NamedTuple):
     state: Any
 
 
+class Shared(NamedTuple):
+    """What all folds read and none changes. It lies once on each device."""
+
+    by_row: Any  # arrays with one entry per row of the data, or a `CloudStore`
+    constant: Any = None  # such as frozen weights
+
+
 @dataclass(frozen=True)
 class Task:
-    """A learning problem, as functions of one fold.
-
-    `shared` holds what all folds read and none changes: the data, and any frozen weights.
-    """
+    """A learning problem, as functions of one fold."""
 
     # (key, fold) -> first variables. Anything measured on the data must come from `fold.train`.
     init: Callable[[PRNGKeyArray, Fold], Variables]
     # (key, shared, rows) -> batch. Sampling and augmentation go here, and run on the device.
-    draw: Callable[[PRNGKeyArray, PyTree, Int[Array, " batch"]], PyTree]
-    # (variables, shared, batch, key) -> (loss, next state)
-    loss: Callable[[Variables, PyTree, PyTree, PRNGKeyArray], tuple[Float[Array, ""], PyTree]]
+    draw: Callable[[PRNGKeyArray, Shared, Int[Array, " batch"]], PyTree]
+    # (variables, batch, key) -> (loss, next state)
+    loss: Callable[[Variables, PyTree, PRNGKeyArray], tuple[Float[Array, ""], PyTree]]
     optimizer: optax.GradientTransformation
     # `vmap` turns convolutions into slow grouped ones, so such tasks are unrolled over folds instead.
     convolutional: bool = False

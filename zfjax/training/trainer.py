@@ -1,21 +1,22 @@
 """The training loop: all folds together, resumable, with a progress bar."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float
 
 from zfjax.errors import TrainingError
 from zfjax.progress import log, progress_bar
 from zfjax.training.checkpoints import Checkpoints
+from zfjax.training.feeding import feed
 from zfjax.training.folds import Fold, batch_rows
-from zfjax.training.step import CHUNK, FoldState, Layout, lift
-from zfjax.training.task import Task, Variables
+from zfjax.training.step import FoldState, Layout, lift, on_every_device, on_host
+from zfjax.training.task import Shared, Task, Variables
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,17 @@ def first_states(task: Task, folds: Sequence[Fold], seed: int) -> list[FoldState
 
     def first(fold: Fold) -> FoldState:
         init_key, steps_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), fold.stream))
-        # Steps overwrite their state in place, so no two folds may share an array.
-        variables = jax.device_put(jax.tree.map(np.array, task.init(init_key, fold)))
-        step = jax.device_put(np.int32(0))
-        return FoldState(variables, start_optimizer(variables.params), jax.random.key_data(steps_key), step)
+        variables = task.init(init_key, fold)
+        return on_host(
+            FoldState(variables, start_optimizer(variables.params), jax.random.key_data(steps_key), jnp.int32(0))
+        )
 
     return [first(fold) for fold in folds]
 
 
 def train_folds(
     task: Task,
-    shared: PyTree,
+    shared: Shared,
     folds: Sequence[Fold],
     *,
     steps: int,
@@ -62,7 +63,7 @@ def train_folds(
     states = first_states(task, folds, seed)
     every = validation.every if validation else steps
     record = Trained(
-        [_on_host(state.variables) for state in states] if validation else [],
+        [on_host(state.variables) for state in states] if validation else [],
         np.zeros((len(folds), steps), np.float32),
         np.full((len(folds), steps // every, len(validation.names) if validation else 1), np.inf, np.float32),
     )
@@ -70,18 +71,14 @@ def train_folds(
     done, (states, record) = store.restore((states, record))
     if done:
         log.info("Resuming at step %d of %d.", done, steps)
-    states, shared = jax.device_put((states, shared))
-    advance, chunk = lift(task, layout), 1
+    states, advance = on_every_device(states), lift(task, layout)
+
+    def rows_of(span: range) -> np.ndarray:
+        return np.stack([batch_rows(fold, seed, span, batch) for fold in folds])
 
     with progress_bar(None, "Training", "step", total=steps, initial=done) as bar:
-        while done < steps:
-            span = range(done, min(done + chunk, steps, (done // every + 1) * every))
-            started = time.monotonic()
-            states, losses = advance(
-                states, shared, np.stack([batch_rows(f, seed, span, batch) for f in folds])
-            )
-            # About a second per call keeps the bar alive and Ctrl-C quick.
-            chunk = int(np.clip(len(span) / (time.monotonic() - started + 1e-6), 1, CHUNK))
+        for span, data, rows in feed(shared, rows_of, range(done, steps), every):
+            states, losses = advance(states, data, rows)
             _require_finite(losses, folds, span)
             record.losses[:, span.start : span.stop] = losses
             done = span.stop
@@ -90,20 +87,22 @@ def train_folds(
             store.save_if_due(done, (states, record))
             bar.set_postfix(loss=f"{losses.mean():.3g}", refresh=False)
             bar.update(len(span))
-    return record if validation else record._replace(variables=[state.variables for state in states])
+    chosen = record.variables or [_local(state.variables) for state in states]
+    return record._replace(variables=jax.device_put(chosen))
 
 
-def _on_host(variables: Variables) -> Variables:
-    return jax.tree.map(np.array, variables)
+def _local(variables: Variables) -> Variables:
+    """Off the mesh of devices, so that any one device can use them."""
+    return variables if jax.device_count() == 1 else on_host(variables)
 
 
 def _validate(
     validation: Validation, states: list[FoldState], folds: Sequence[Fold], record: Trained, turn: int
 ) -> None:
     for n, (state, fold) in enumerate(zip(states, folds, strict=True)):
-        record.scores[n, turn] = validation.score(state.variables, fold)
+        record.scores[n, turn] = validation.score(_local(state.variables), fold)
         if record.scores[n, :, 0].argmin() == turn:
-            record.variables[n] = _on_host(state.variables)
+            record.variables[n] = on_host(state.variables)
 
 
 def _require_finite(losses: Float[np.ndarray, "folds steps"], folds: Sequence[Fold], span: range) -> None:

@@ -1,0 +1,71 @@
+"""Timing one side of a comparison in a process of its own, and the record of both sides."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zfjax.cli.process import keep_freed_memory
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: str
+    on_cpu: bool
+    compile_cnn_peers: bool
+    small: bool  # tiny sizes, which only show that the benchmark runs
+
+    def record(self, name: str, case: str, ours: Figures, peers: Mapping[str, Figures] | None = None) -> Figures:
+        """Our figures beside those of the fastest peer."""
+        best = min(peers or {}, key=lambda peer: (peers or {})[peer]["seconds"], default=None)
+        theirs = (peers or {})[best] if best else {"seconds": None}
+        record = {"name": name, "case": case, **ours, "peer": best, **{f"peer_{k}": v for k, v in theirs.items()}}
+        all_peers = {peer: figures["seconds"] for peer, figures in (peers or {}).items()}
+        return record | {
+            "speedup": best and theirs["seconds"] / ours["seconds"],
+            "all_peers": all_peers,
+            "device": self.device,
+        }
+
+
+def timed(run: Callable[[], object], repeats: int, per: float = 1) -> Figures:
+    """The median and 99th percentile of `run`, over `per`. What its first call takes beyond that is compilation."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    median, rare = np.percentile(times[1:], [50, 99]).tolist()
+    return {
+        "seconds": median / per,
+        "p99_seconds": rare / per,
+        "compile_seconds": max(0.0, times[0] - median),
+        "repeats": repeats,
+    }
+
+
+def peak_memory_gb() -> float:
+    """Of the accelerator if this process used one, else of the process."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 1e9
+    if (jax := sys.modules.get("jax")) and not torch and (stats := jax.local_devices()[0].memory_stats()):
+        return stats["peak_bytes_in_use"] / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def _with_memory(measure: Callable[..., Figures], *arguments: Any) -> Figures:
+    return measure(*arguments) | {"peak_memory_gb": peak_memory_gb()}
+
+
+def alone(measure: Callable[..., Figures], *arguments: Any) -> Figures:
+    """A fresh process gives each side the whole device, its own peak memory, and the same allocator settings."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory) as pool:
+        return pool.submit(_with_memory, measure, *arguments).result()

@@ -1,0 +1,75 @@
+"""PyTorch at its fastest: bfloat16 where native, channels last, fused Adam, `torch.compile` and CUDA graphs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from benchmarks.measuring import Figures, timed
+from benchmarks.peers.torch_cnns import TORCH_CNNS
+from benchmarks.peers.torch_pointnet import PointNet
+from zfjax.staging.recipes import Recipe
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+HALF = torch.cuda.is_bf16_supported() if ON_GPU else torch.cpu._is_avx512_bf16_supported()
+
+
+def _network(recipe: Recipe, batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high" if ON_GPU else "highest")
+    if recipe.takes_clouds:
+        return PointNet().to(DEVICE), torch.randn(batch, recipe.points, 3, device=DEVICE)
+    layout: dict[str, Any] = {"device": DEVICE, "memory_format": torch.channels_last}
+    images = torch.randn(batch, 1 if recipe.model == "vgg-simple" else 3, recipe.image_px, recipe.image_px)
+    return TORCH_CNNS[recipe.model](1, recipe.image_px).to(**layout), images.to(**layout)
+
+
+def _in_mode(function: Callable, mode: str, **options: bool) -> Callable:
+    return (
+        torch.compile(function, dynamic=False, options={"triton.cudagraphs": ON_GPU, **options})
+        if "compiled" in mode
+        else function
+    )
+
+
+def step(recipe: Recipe, mode: str, folds: int, steps: int, repeats: int) -> Figures:
+    """One network stands for each fold in turn."""
+    network, x = _network(recipe, recipe.batch)
+    optimizer = torch.optim.Adam(network.parameters(), 1e-5, fused=True)
+
+    def loss(x: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=HALF):
+            output, skew = network(x) if recipe.takes_clouds else (network(x), 0)
+        return (output.float() - 1).square().mean() + 1e-3 * skew
+
+    objective = _in_mode(loss, mode)
+
+    def run() -> None:
+        for _ in range(folds * steps):
+            optimizer.zero_grad()
+            objective(x).backward()
+            optimizer.step()
+        if ON_GPU:
+            torch.cuda.synchronize()
+
+    return timed(run, repeats, per=steps)
+
+
+@torch.no_grad()
+def frame(recipe: Recipe, mode: str, frames: int, repeats: int) -> Figures:
+    network, x = _network(recipe, recipe.samples if recipe.takes_clouds else 1)
+    dtype = torch.bfloat16 if HALF else torch.float32
+    network, x = network.eval().to(dtype), x.to(dtype)
+    predict = _in_mode(
+        lambda x: (network(x)[0] if recipe.takes_clouds else network(x)).float().mean(), mode, freezing=True
+    )
+    parts = x.split(1) if "cloud by cloud" in mode else [x]
+    one = timed(lambda: sum(predict(part).item() for part in parts), repeats)
+    # A movie may batch its images; an ensemble is a batch already.
+    together = 1 if recipe.takes_clouds else min(frames, 64 if ON_GPU else 4)
+    batches = parts if together == 1 else [x.expand(together, -1, -1, -1).contiguous(memory_format=torch.channels_last)]
+    launches = frames // together
+    if bench_movie := together > 1 or ON_GPU:
+        movie = timed(lambda: float(sum(predict(part).clone() for _ in range(launches) for part in batches)), 1)
+    return one | {"frames_per_second": launches * together / movie["seconds"] if bench_movie else 1 / one["seconds"]}

@@ -1,0 +1,229 @@
+import gzip
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+import zfjax
+from zfjax.simulation.gastrula import gastrula_movie
+
+VOXEL = (0.5, 0.5, 2.0)
+MOVIE = gastrula_movie(frames=12, density=0.01)
+TABLE = MOVIE.to_table().astype(dict.fromkeys("xyz", float))
+IN_VOXELS = TABLE.assign(x=TABLE.x * 2, y=TABLE.y * 2, z=TABLE.z / 2)
+EDGES = TABLE[TABLE.parent_id >= 0]
+
+
+def headed(path, table, *header):
+    path.write_text("\n".join(header) + "\n" + table.to_csv(header=False, index=False), encoding="utf-8")
+    return path
+
+
+def trackmate_csv(folder):
+    headed(
+        folder / "a_edges.csv",
+        EDGES[["id", "parent_id"]],
+        "SPOT_SOURCE_ID,SPOT_TARGET_ID",
+        "Source spot ID,Target spot ID",
+    )
+    header = (
+        "ID,POSITION_X,POSITION_Y,POSITION_Z,FRAME",
+        "Spot ID,X,Y,Z,Frame",
+        "Spot ID,X,Y,Z,Frame",
+        ",(pixel),(pixel),(pixel),",
+    )
+    return headed(
+        folder / "a_spots.csv", IN_VOXELS.sample(frac=1, random_state=0)[["id", "x", "y", "z", "frame"]], *header
+    )
+
+
+def trackmate_xml(folder):
+    spots = "".join(
+        f'<Spot ID="{r.id}" FRAME="{r.frame}" POSITION_X="{r.x}" POSITION_Y="{r.y}" POSITION_Z="{r.z}"/>'
+        for r in TABLE.itertuples()
+    )
+    edges = "".join(f'<Edge SPOT_SOURCE_ID="{r.id}" SPOT_TARGET_ID="{r.parent_id}"/>' for r in EDGES.itertuples())
+    (folder / "a.xml.gz").write_bytes(
+        gzip.compress(f'<TrackMate><Model spatialunits="µm">{spots}{edges}</Model></TrackMate>'.encode())
+    )
+    return folder / "a.xml.gz"
+
+
+def mastodon(folder):
+    headed(
+        folder / "a-Link.csv",
+        EDGES[["parent_id", "id"]],
+        '"Link target IDs","Link target IDs"',
+        '"Source spot id","Target spot id"',
+        '"",""',
+    )
+    header = (
+        '"ID","Spot frame","Spot position","Spot position","Spot position"',
+        '""," ","X","Y","Z"',
+        '"","","(micron)","(micron)","(micron)"',
+    )
+    return headed(folder / "a-Spot.csv", TABLE[["id", "frame", "x", "y", "z"]], *header)
+
+
+def ultrack(folder):
+    IN_VOXELS.rename(columns={"frame": "t"}).assign(track_id=1)[
+        ["track_id", "t", "z", "y", "x", "id", "parent_id"]
+    ].to_parquet(folder / "a.parquet")
+    return folder / "a.parquet"
+
+
+def regionprops(folder):
+    return headed(
+        folder / "a.csv", IN_VOXELS[["id", "z", "y", "x", "frame"]], "label,centroid-0,centroid-1,centroid-2,frame"
+    )
+
+
+def napari_points(folder):
+    return headed(folder / "a.csv", IN_VOXELS[["id", "frame", "z", "y", "x"]], "index,axis-0,axis-1,axis-2,axis-3")
+
+
+def imaris(folder):
+    rows = (TABLE[["x", "y", "z"]] / 1000).assign(unit="mm", time=TABLE.frame, end="")
+    return headed(folder / "a.csv", rows, " ", "Position", " ==== ", "Position X,Position Y,Position Z,Unit,Time,")
+
+
+def nanometres(folder):
+    return headed(
+        folder / "a.csv", (TABLE[["x", "y", "z"]] * 1000).assign(frame=TABLE.frame), "x [nm],y (nm),z_nm,Frame"
+    )
+
+
+def twang(folder):
+    for frame, rows in IN_VOXELS.groupby("frame"):
+        rows[["id", "x", "y", "z"]].to_csv(
+            folder / f"ew_06_t{frame}.csv", sep=";", index=False, header=["id", "xpos", "ypos", "zpos"]
+        )
+    return folder
+
+
+def tgmm(folder):
+    for frame, rows in IN_VOXELS.groupby("frame"):
+        parents = np.where(rows.parent_id < 0, -1, rows.parent_id - MOVIE.starts[frame - 1])
+        body = "".join(
+            f'<GaussianMixtureModel id="{n}" parent="{parents[n]}" m="{r.x} {r.y} {r.z}"/>'
+            for n, r in enumerate(rows.itertuples())
+        )
+        (folder / f"frame{frame:04}.xml").write_text(f"<document>{body}</document>")
+    return folder
+
+
+def hdf5(folder):
+    with pytest.importorskip("h5py").File(folder / "a.h5", "w") as file:
+        for name, column in TABLE.rename(columns={"frame": "time", "parent_id": "mother_id"}).items():
+            file[f"Pointcloud/{name}"] = column.to_numpy(float)[None]
+    return folder / "a.h5"
+
+
+def geff(folder):
+    library = pytest.importorskip("geff")
+    from geff.core_io import write_arrays
+
+    axes = [{"name": "frame", "type": "time"}] + [
+        {"name": a, "type": "space", "unit": "pixel", "scale": s * 1000, "scaled_unit": "nanometer"}
+        for a, s in zip("xyz", VOXEL, strict=True)
+    ]
+    metadata = library.GeffMetadata(directed=True, axes=axes, node_props_metadata={}, edge_props_metadata={})
+    values = {name: {"values": IN_VOXELS[name].to_numpy(), "missing": None} for name in ("frame", "x", "y", "z")}
+    write_arrays(
+        folder / "a.geff", TABLE.id.to_numpy(), values, EDGES[["parent_id", "id"]].to_numpy(np.int64), {}, metadata
+    )
+    return folder / "a.geff"
+
+
+def excel(folder):
+    TABLE.to_excel(folder / "a.xlsx", startrow=2)
+    return folder / "a.xlsx"
+
+
+NEED_VOXELS = [trackmate_csv, ultrack, regionprops, napari_points, twang, tgmm]
+WITHOUT_LINKS = [regionprops, napari_points, imaris, nanometres, twang]
+
+
+@pytest.mark.parametrize("write", [*NEED_VOXELS, trackmate_xml, mastodon, imaris, nanometres, hdf5, geff, excel])
+def test_one_embryo_in_each_format_gets_the_same_stages(write, small_run, tmp_path):
+    path, reading = write(tmp_path), zfjax.Reading(voxel_size=VOXEL if write in NEED_VOXELS else None)
+    if write in NEED_VOXELS:
+        with pytest.raises(zfjax.InputError, match="--voxel-size"):
+            zfjax.read_movie(path)
+    table = zfjax.read_movie(path, reading).to_table()
+
+    def described(table):
+        if write not in WITHOUT_LINKS:
+            table = table.assign(parent_x=np.where(table.parent_id < 0, 0, table.x.to_numpy()[table.parent_id]))
+        return table.sort_values(["frame", "x"]).filter(["frame", "x", "y", "z", "parent_x"]).to_numpy()
+
+    np.testing.assert_allclose(described(table), described(TABLE), atol=1e-6)
+    model = small_run[1].model
+    np.testing.assert_allclose(zfjax.stage(path, model, reading=reading).hpf, model.predict(MOVIE.clouds), atol=1e-3)
+
+
+def test_a_stated_unit_is_not_scaled_twice(tmp_path):
+    np.testing.assert_allclose(
+        zfjax.read_movie(nanometres(tmp_path), zfjax.Reading(voxel_size=VOXEL)).xyz_um, MOVIE.xyz_um, atol=1e-4
+    )
+
+
+def test_a_tracking_challenge_folder(tmp_path):
+    for frame, spots in enumerate([{1: (1, 2, 3)}, {1: (2, 2, 3)}, {2: (0, 5, 1), 3: (4, 0, 7)}]):
+        mask = np.zeros((5, 6, 8), np.uint16)
+        for label, where in spots.items():
+            mask[where] = label
+        tifffile.imwrite(tmp_path / f"mask{frame:03}.tif", mask)
+    (tmp_path / "res_track.txt").write_text("1 0 1 0\n2 2 2 1\n3 2 2 1\n")
+    movie = zfjax.read_movie(tmp_path, zfjax.Reading(voxel_size=(1, 1, 10)))
+    assert movie.xyz_um.tolist() == [[3, 2, 10], [3, 2, 20], [1, 5, 0], [7, 0, 40]] and movie.parents.tolist() == [
+        -1,
+        0,
+        1,
+        1,
+    ]
+
+
+def test_ids_that_name_tracks_or_count_within_frames():
+    base = pd.DataFrame({"frame": [0, 1, 2, 2], "x": [0, 1, 2, 3], "y": 0, "z": 0})
+    for ids, parents in (([1, 1, 2, 3], [-1, -1, 1, 1]), ([0, 0, 0, 1], [-1, 0, 0, 0])):
+        assert zfjax.read_movie(base.assign(id=ids, parent_id=parents)).parents.tolist() == [-1, 0, 1, 1]
+
+
+def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    (tmp_path / "a.h5").touch()
+    with pytest.raises(zfjax.InputError, match=r"pip install .*hdf5"):
+        zfjax.read_movie(tmp_path / "a.h5")
+
+
+def test_xml_with_entities_or_past_the_limit_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "b.xml").write_text('<!DOCTYPE a [<!ENTITY e "x">]><TrackMate>&e;</TrackMate>')
+    with pytest.raises(zfjax.InputError, match="entities"):
+        zfjax.read_movie(tmp_path / "b.xml")
+    path = trackmate_xml(tmp_path)
+    monkeypatch.setattr("zfjax.io.cloud_xml.MAX_XML_BYTES", path.stat().st_size + 1)
+    with pytest.raises(zfjax.InputError, match="past the limit"):
+        zfjax.read_movie(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "points", "frames", "links"),
+    [
+        ("trackmate_csv/spots.csv", 9343, 180, None),
+        ("trackmate_xml/Celegans-5pc-17timepoints.xml", 87, 17, 83),
+        ("trackmate_xml/test-mamut.xml.gz", 2430, 330, 2424),
+        ("mastodon_napari_tgmm_mini/tgmm-mini-spot.csv", 3087, 31, None),
+        ("mastodon_napari_tgmm_mini/tgmm-mini-tracks-layer-data.csv", 3087, 31, None),
+        ("mastodon_links_head", 0, 0, 200),
+        ("imaris", 29535, 613, 29535 - 321),
+        ("tgmm_xml", 3155, 31, 3045),
+        ("geff/ctc_hela_example.geff", 8639, 92, 8562),
+    ],
+)
+def test_real_exports_give_their_true_counts(shared_data, name, points, frames, links):
+    found = zfjax.inspect(shared_data / "tool_files" / name)
+    assert (found["points"], found["frames"]) == (points, frames) and links in (None, found["links"])
+    assert bool(found["problems"]) == (name not in ("imaris", "trackmate_xml/Celegans-5pc-17timepoints.xml"))

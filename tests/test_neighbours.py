@@ -1,0 +1,73 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial import cKDTree
+
+from zfjax.ops.neighbours import count_within, nearest_neighbours
+
+K, RADIUS = 5, 50.0
+
+
+def shell(rng, n):
+    direction = rng.normal(size=(n, 3))
+    return direction / np.linalg.norm(direction, axis=1, keepdims=True) * rng.uniform(180, 200, (n, 1))
+
+
+CLOUDS = {
+    "shell": shell,
+    "clumps": lambda rng, n: (
+        rng.integers(0, 3, (n, 3)) * 300 + rng.normal(size=(n, 3)) * rng.choice([0.01, 30], (n, 1))
+    ),
+    "duplicates": lambda rng, n: rng.integers(0, 4, (n, 3)) * 25.0,
+    "outliers": lambda rng, n: shell(rng, n) * np.where(rng.random((n, 1)) < 0.01, 1e5, 1),
+    "offset": lambda rng, n: shell(rng, n) + 1e6,
+    "line": lambda rng, n: rng.uniform(0, 5000, (n, 1)) * [1, 0, 0],
+}
+
+
+@pytest.mark.parametrize("kind", CLOUDS)
+@given(st.integers(0, 10_000), st.sampled_from([0.001, 0.05, 0.6, 1.0]))
+def test_the_search_equals_the_k_d_tree(kind, seed, filled):
+    rng = np.random.default_rng(seed)
+    queries, points = (CLOUDS[kind](rng, n).astype(np.float32) for n in (700, 2000))
+    asked, present = rng.random(700) < 0.9, rng.random(2000) < filled
+    present[0], points[~present] = True, np.nan
+    points[0] = queries[0]
+    arrays, masks, tree = (
+        jax.device_put((queries, points)),
+        jax.device_put((asked, present)),
+        cKDTree(points[present]),
+    )
+    wanted = tree.query(queries[asked], K)[0]
+    for use_tree in (False, True):
+        distances, rows = map(np.asarray, nearest_neighbours(*arrays, K, *masks, use_tree=use_tree))
+        assert (rows[~asked] == -1).all()
+        distances, rows = distances[asked], rows[asked]
+        np.testing.assert_allclose(distances, wanted, rtol=1e-5)
+        found = rows >= 0
+        assert (found == np.isfinite(wanted)).all() and present[rows[found]].all()
+        actual = np.linalg.norm(queries[asked, None].astype(float) - points[rows], axis=2)
+        np.testing.assert_allclose(actual[found], wanted[found], rtol=1e-5)
+        assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in rows)
+    counts = np.asarray(count_within(*arrays, RADIUS, *masks))[asked]
+    least, most = (tree.query_ball_point(queries[asked], RADIUS * f, return_length=True) for f in (1 - 1e-6, 1 + 1e-6))
+    assert ((least <= counts) & (counts <= most)).all()
+
+
+@pytest.mark.parametrize("use_tree", [False, True])
+def test_under_vmap_and_with_fewer_points_than_k(rng, use_tree):
+    clouds = jnp.float32(rng.normal(size=(2, 3, 3)))
+    distances, rows = jax.jit(jax.vmap(lambda x: nearest_neighbours(x, x, K, use_tree=use_tree)))(clouds)
+    for n, cloud in enumerate(np.asarray(clouds)):
+        np.testing.assert_allclose(distances[n], cKDTree(cloud).query(cloud, K)[0], rtol=1e-5)
+    assert (rows[..., 3:] == -1).all()
+    assert (jax.vmap(lambda x: count_within(x, x, 100))(clouds) == 3).all()
+
+
+def test_memory_does_not_grow_with_all_pairs():
+    cloud = jax.ShapeDtypeStruct((200_000, 3), jnp.float32)
+    compiled = nearest_neighbours.lower(cloud, cloud, K, use_tree=False).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1e9

@@ -1,0 +1,127 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import zfjax
+from zfjax.models.networks import SplitNetwork, only_stages
+from zfjax.models.pretrained import load_pretrained, weights_file
+from zfjax.ops import device
+from zfjax.ops.convolution import convolve, max_pool
+from zfjax.staging.embedded import projected
+from zfjax.staging.frames import read_frames
+
+
+@pytest.mark.parametrize(("name", "side"), [("vgg16", 64), ("resnet18", 70), ("googlenet", 70)])
+def test_outputs_match_pytorch(name, side, rng, tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from benchmarks.peers.torch_cnns import TORCH_CNNS
+
+    monkeypatch.setattr(device, "fast_dtype", lambda: jnp.float32)
+    torch.manual_seed(0)
+    peer, images = TORCH_CNNS[name](1000, side), rng.normal(size=(2, side, side, 3)).astype(np.float32)
+    with torch.no_grad():
+        for tensor in peer.parameters():
+            torch.nn.init.kaiming_normal_(tensor) if tensor.ndim > 1 else tensor.add_(0.1 * torch.randn_like(tensor))
+        peer(torch.randn(4, 3, side, side))  # moves the batch statistics
+        wanted = peer.eval()(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
+    safetensors.numpy.save_file(
+        {key: value.numpy() for key, value in peer.state_dict().items()}, tmp_path / "w.safetensors"
+    )
+    network = SplitNetwork(name, 1000, side)
+    with jax.default_matmul_precision("highest"):
+        ours = jax.jit(network.module.apply)(load_pretrained(network, str(tmp_path / "w.safetensors")), images)
+    (tmp_path / "w.safetensors").unlink()
+    assert np.abs(ours - wanted).max() < 1e-4 * np.abs(wanted).max()
+
+
+@pytest.mark.parametrize(("size", "stride", "side"), [(3, 1, 9), (3, 2, 10), (1, 1, 5), (3, 1, 150)])
+def test_the_bfloat16_convolution_matches_xla(size, stride, side, rng, monkeypatch):
+    x, kernel = (jnp.float32(rng.normal(size=(4, side, side, 6))), jnp.float32(rng.normal(size=(size, size, 6, 4))))
+
+    def results(dtype):
+        monkeypatch.setattr(device, "fast_dtype", lambda: dtype)
+        value, pull_back = jax.vjp(lambda x, kernel: convolve(x, kernel, stride), x, kernel)
+        return value, *pull_back(jnp.cos(jnp.arange(value.size, dtype=value.dtype)).reshape(value.shape))
+
+    for ours, wanted in zip(results(jnp.bfloat16), results(jnp.float32), strict=True):
+        assert np.linalg.norm(ours - wanted) < 0.01 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("window", [(2, 2, 0, 0), (3, 2, 1, 1), (3, 1, 1, 1), (3, 2, 0, 1)])
+def test_max_pool_and_its_gradient_match_xla(window, rng):
+    size, stride, *padding = window
+    x = jnp.float32(rng.normal(size=(2, 9, 9, 3)))
+
+    def theirs(x):
+        return jax.lax.reduce_window(
+            x, -np.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), [(0, 0), padding, padding, (0, 0)]
+        )
+
+    np.testing.assert_array_equal(max_pool(x, *window), theirs(x))
+    gradients = [
+        jax.grad(lambda x, pool=pool: (pool(x) ** 3).sum())(x) for pool in (lambda x: max_pool(x, *window), theirs)
+    ]
+    np.testing.assert_allclose(*gradients, rtol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def images(manifest):
+    return projected(read_frames(manifest).take(np.arange(0, 72, 2)))
+
+
+def test_frozen_layers_stay_as_they_are_and_the_model_stages_after_loading(images, hub_resnet, tmp_path):
+    training = zfjax.train(
+        images,
+        "resnet18",
+        folds=2,
+        steps=25,
+        image_px=32,
+        batch=8,
+        weights=hub_resnet,
+        freeze="layer3",
+        augment="none",
+        out=tmp_path,
+    )
+    model, network = zfjax.load_stager(tmp_path), SplitNetwork("resnet18", 1, 32)
+    start = load_pretrained(network, hub_resnet)
+    jax.tree.map(np.testing.assert_array_equal, model.frozen, only_stages(start, network.module.STAGES[:-1]))
+    assert set(model.variables.params) == {"layer4", "head"}
+    np.testing.assert_array_equal(model.predict(images.inputs), training.model.predict(images.inputs))
+    assert np.corrcoef(model.predict(images.inputs), images.index.true_hpf)[0, 1] > 0.5
+
+
+def test_a_network_from_scratch_beats_a_constant_and_flags_noise(images, rng):
+    training = zfjax.train(images, "vgg-simple", folds=2, steps=80, batch=8, samples=2)
+    assert training.metrics["mean_deviation_h"] < 0.8 * training.metrics["baseline"]["mean_deviation_h"]
+    odd = images.take(np.arange(2))
+    odd.inputs[0] = rng.integers(0, 256, (224, 224), np.uint8)
+    assert (zfjax.stage(odd, training.model).flag != "").tolist() == [True, False]
+    with pytest.raises(zfjax.InputError, match="takes images"):
+        zfjax.stage(rng.normal(size=(50, 3)), training.model)
+
+
+def test_missing_weights_never_become_random_ones(tmp_path, monkeypatch):
+    import huggingface_hub
+
+    def offline(*_):
+        raise OSError("no network")
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    resnet = SplitNetwork("resnet18", 1, 32)
+    with pytest.raises(zfjax.InputError, match="--weights FILE"):
+        weights_file(resnet, "imagenet")
+    with pytest.raises(zfjax.InputError, match="No ImageNet weights"):
+        load_pretrained(SplitNetwork("googlenet", 1, 32), "imagenet")
+    safetensors.numpy.save_file({"other": np.zeros(2)}, tmp_path / "w.safetensors")
+    with pytest.raises(zfjax.InputError, match="is missing"):
+        load_pretrained(resnet, str(tmp_path / "w.safetensors"))
+
+
+def test_the_sweep_covers_the_papers_freezing_points():
+    from experiments.staging import CNNS
+    from experiments.sweep import Sweep
+
+    assert [len(Sweep(googlenet_weights="file").starts(model)) - 1 for model in CNNS] == [0, 5, 5, 9]

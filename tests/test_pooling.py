@@ -1,0 +1,90 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from zfjax.models.pointnet import T_NET_GAIN, PointNet
+from zfjax.ops import device
+from zfjax.ops.pooling import pooled_mlp
+
+on_hopper = pytest.mark.skipif(device.cuda_generation() != 9, reason="needs a Hopper GPU")
+
+
+def dense(layers, x):
+    for kernel, bias in layers:
+        x = jax.nn.relu(jnp.matmul(x, kernel, precision="highest") + bias[None, None])
+    return x.max(1)
+
+
+def problem(points):
+    rng = np.random.default_rng(points)
+    shapes = [(3, 3, 64), (64, 128), (128, 256)]  # the first kernel differs by cloud
+    layers = [(rng.normal(size=s) / s[-2] ** 0.5, 0.1 * rng.normal(size=s[-1])) for s in shapes]
+    return jax.tree.map(jnp.float32, (layers, rng.normal(size=(3, points, 3))))
+
+
+def error(ours, theirs):
+    ours, theirs = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(t)]) for t in (ours, theirs))
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize("points", [5, 300])
+@pytest.mark.parametrize(
+    ("way", "dtype", "for_values", "for_gradients"),
+    [
+        ("by_cloud", jnp.float32, 1e-5, 1e-2),
+        ("xla", jnp.float32, 1e-5, 1e-5),
+        ("by_cloud", jnp.bfloat16, 1e-2, 0.15),
+        pytest.param("hopper", jnp.bfloat16, 1e-2, 0.15, marks=on_hopper),
+    ],
+)
+def test_values_and_gradients_match_the_dense_form(way, dtype, for_values, for_gradients, points):
+    def gradient(pool):
+        return jax.jit(jax.grad(lambda *inputs: (pool(*inputs) ** 2).sum(), (0, 1)))(*problem(points))
+
+    def ours(layers, x):
+        return pooled_mlp(layers, x, way, dtype)
+
+    with jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default"):
+        assert error(jax.jit(ours)(*problem(points)), dense(*problem(points))) < for_values
+        assert error(gradient(ours), gradient(dense)) < for_gradients
+
+
+@pytest.mark.parametrize("points", [100, 4096])
+def test_the_hopper_kernel_lowers_under_vmap_and_grad(points):
+    def loss(layers, x):
+        return pooled_mlp(layers, x, "hopper", jnp.bfloat16).sum()
+
+    folds = jax.tree.map(lambda x: jnp.stack([x, x]), problem(points))
+    for function in (loss, jax.grad(loss)):
+        assert "mosaic_gpu" in jax.jit(jax.vmap(function)).trace(*folds).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_pointnet_matches_pytorch(rng, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from benchmarks.peers import torch_pointnet
+
+    monkeypatch.setattr(device, "fast_dtype", lambda: jnp.float32)
+    torch.manual_seed(0)
+    peer, points = torch_pointnet.PointNet(T_NET_GAIN), rng.normal(size=(2, 40, 3)).astype(np.float32)
+
+    def linear(layers):
+        return [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in layers[::2]]
+
+    def point_layers(layers):
+        return {
+            f"{kind}_{n}": x
+            for n, both in enumerate(linear(layers))
+            for kind, x in zip(("kernel", "bias"), both, strict=True)
+        }
+
+    params = {"stem": point_layers(peer.stem)}
+    for name in ("input_transform", "feature_transform", "trunk"):
+        part = getattr(peer, name)
+        params[f"{name}_points"] = point_layers(part.points)
+        params[f"{name}_head"] = {f"Dense_{n}": {"kernel": k, "bias": b} for n, (k, b) in enumerate(linear(part.head))}
+    with jax.default_matmul_precision("highest"):
+        output, skew = jax.jit(PointNet().apply)({"params": params}, points)
+    wanted, wanted_skew = peer(torch.from_numpy(points))
+    np.testing.assert_allclose(output, wanted.detach()[:, 0], rtol=1e-4)
+    np.testing.assert_allclose(skew, wanted_skew.item(), rtol=1e-4)
