@@ -13,8 +13,14 @@ if TYPE_CHECKING:
     from zfjax.staging.frames import Frames
 
 CNNS = ("vgg-simple", "vgg16", "resnet18", "googlenet")
-# Simulations of one embryo all have its proportions, so there is nothing for stretching to teach.
-SIMULATED_SETTINGS: dict[str, Any] = {"stretch": 0.0}
+
+
+def settings_for(model: str, data: str, preset: str) -> dict[str, Any]:
+    if data == "simulated":  # one embryo's simulations share its proportions, so stretching has nothing to teach
+        return {"stretch": 0.0}
+    if (model, data, preset) == ("resnet18", "synthetic", "quick"):  # the preset is sized for real images
+        return {"steps": 100, "image_px": 64}
+    return {}
 
 
 def load(data: str) -> "Frames":
@@ -75,7 +81,7 @@ class Staging(Experiment):
                 species="zebrafish" if own.synthetic else None,
                 out=out / name if self.model == "all" else out,
                 overwrite=self.overwrite,
-                **(SIMULATED_SETTINGS if data == "simulated" else {}) | settings,
+                **settings_for(model, data, self.chosen_preset) | settings,
             )
             print(f"\n{model} on {own.name}\n{staging_scores(training.metrics).to_string(index=False)}\n", flush=True)
             modality = "3D point clouds" if own.are_clouds else "2D images"

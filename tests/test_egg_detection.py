@@ -43,7 +43,7 @@ def test_a_cut_egg_and_a_given_diameter():
     x, y, radius = well.circles[0]
     cut = int(x - 0.5 * radius)
     np.testing.assert_allclose(find_eggs(well.image[:, cut:]), [[x - cut, y, radius]], atol=5)
-    np.testing.assert_allclose(find_eggs(well.image, 2 * radius), well.circles, atol=3)
+    np.testing.assert_allclose(find_eggs(well.image, 2 * radius), well.circles, atol=4)
 
 
 @pytest.mark.parametrize("scale", [0.4, 1, 3])

@@ -155,8 +155,8 @@ def _write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
 
 
 def align(
-    reference: FrameSource,
-    movie: FrameSource,
+    reference: FrameSource | Frames,
+    movie: FrameSource | Frames,
     *,
     seed: int = 0,
     reading: Reading | None = None,

@@ -42,7 +42,7 @@ class Tuning:
     freeze: str | None = None
     """The last stage of a CNN that stays as it is, or none."""
     augment: Literal["none", "paper", "any"] | None = None
-    """Images: none, the paper's, or that with any rotation and changes of contrast."""
+    """Images: none, the paper's, or that with any rotation and changes of light."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,6 +52,10 @@ def _could_be_egg(found: Outlines) -> tuple[Bool[np.ndarray, " circles"], ...]:
     bubble = (
         (ring * found.margin > 0.45) & (ring * found.centre < 0.5 * ring * found.margin) & (found.unevenness < 0.07)
     )
+    # A second, poorer fit to a bubble's outline looks less even, and is a bubble all the same.
+    radius = found.circle[:, 2]
+    same = (cdist(found.circle, found.circle) < 0.3 * radius) & (found.support[:, None] >= found.support)
+    bubble = same[bubble].any(0)
     dark_field = (
         (found.core < -0.15) & (found.thin > 0.5) & (found.unevenness > 0.04) & (found.margin > 0.6 * found.core)
     )

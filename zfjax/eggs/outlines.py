@@ -77,14 +77,14 @@ def trace_outlines(
             _fit_outline(np.float32(crest & (rise > 0.12 * typical)) * np.minimum(1, 0.4 + rise / typical), along[1:-1])
         )
     rising = (fits[0][1].sum(1) + 3 >= fits[1][1].sum(1))[:, None]
-    shape, met = (np.where(rising, *choices) for choices in zip(*fits, strict=True))
+    shape, met = np.where(rising, fits[0][0], fits[1][0]), np.where(rising, fits[0][1], fits[1][1])
 
     at = np.clip(np.rint((shape @ HARMONICS.T - along[0]) / STEP) + 1, 0, len(along) - 1).astype(int)
     seen = np.take_along_axis(inside, at[..., None], 2)[..., 0]
     support, in_frame = (met & seen).sum(1) / np.maximum(seen.sum(1), 1), seen.mean(1)
     oval = np.hypot(shape[:, 3], shape[:, 4])
     kept = (support >= least_support) & (in_frame >= LEAST_IN_FRAME) & (oval < 0.13)
-    circles, shape = circles[kept], np.asarray(shape)[kept]
+    circles, shape = circles[kept], shape[kept]
     circle = np.column_stack([circles[:, :2] + circles[:, 2:] * shape[:, 1:3], circles[:, 2] * shape[:, 0]])
     radii = circles[:, 2:] * ((shape * [1, 0, 0, 1, 1]) @ HARMONICS.T)
     return Outlines(circle, support[kept], in_frame[kept], *_describe(image, circle, radii, noise))

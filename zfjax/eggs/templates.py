@@ -11,19 +11,25 @@ from scipy.cluster.hierarchy import fclusterdata
 
 from zfjax.eggs.crops import crop_egg
 from zfjax.ops import device
-from zfjax.ops.projection import stretch_contrast
+from zfjax.ops.projection import resized, stretch_contrast
 from zfjax.ops.warps import warp
 
 PATCH_PX, PATCHES, ROTATIONS, BINS = 150, 10, 12, 8
 TOP_SHARE = 0.2
 # A peak counts if it has this share of the information that a typical template egg has.
-LEAST_SHARE = 0.45
+LEAST_SHARE = 0.55
 
 
 class Template(NamedTuple):
     levels: Int[np.ndarray, "rotations px px"]
     least_information: float
     radius_px: float
+
+
+def evenly_lit(image: Shaped[np.ndarray, "y x"], side_px: int) -> Float[np.ndarray, "y x"]:
+    """A slope of light has as much information in common with the template as an egg has, so it is taken out."""
+    coarse = resized(image, *(max(2, 3 * length // side_px) for length in image.shape))
+    return image - resized(coarse, *image.shape)
 
 
 def grey_levels(image: Shaped[np.ndarray, "y x"]) -> Int[np.ndarray, "y x"]:
@@ -60,7 +66,8 @@ def make_template(images: list[np.ndarray], circles: Float[np.ndarray, "patches 
     side = PATCH_PX if 0.4 < radius / PATCH_PX < 0.5 else round(radius * 0.22) * 10
     y, x = np.mgrid[:side, :side] - (side - 1) / 2
     patches = [
-        crop_egg(image, (*circle[:2], side / 2), side, margin=1) for image, circle in zip(images, circles, strict=True)
+        crop_egg(evenly_lit(image, side), (*circle[:2], side / 2), side, margin=1)
+        for image, circle in zip(images, circles, strict=True)
     ]
     aligned = []
     for patch in patches:
@@ -81,7 +88,7 @@ def _scores(
     image: np.ndarray, levels: np.ndarray
 ) -> tuple[Float[np.ndarray, " positions"], Float[np.ndarray, "positions 2"]]:
     side = levels.shape[1]
-    scores = np.asarray(mutual_information(grey_levels(image), levels, side // 10)).max(2)
+    scores = np.asarray(mutual_information(grey_levels(evenly_lit(image, side)), levels, side // 10)).max(2)
     return scores.ravel(), np.indices(scores.shape)[::-1].reshape(2, -1).T * (side // 10) + (side - 1) / 2
 
 

@@ -1,6 +1,6 @@
 """What each tool calls the columns of its table of nuclei."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,10 @@ PRESETS = (
     ),
     Preset("TWANG", _COMMON | _axes("{}pos")),
     Preset("regionprops", _COMMON | _axes("centroid-{}")),
+    Preset("regionprops", _axes("centroid-{}", "321") | {"frame": ("centroid-0",)}),
     Preset("regionprops", _COMMON | _axes("centroid-{}", "210")),
     Preset("regionprops", _COMMON | {"x": ("col",), "y": ("row",), "z": ("plane",)}),
+    replace(PLAIN, columns=PLAIN.columns | {"frame": ("frame",)}, needs=("frame",)),
     Preset("ultrack or napari tracks", _COMMON | _axes("{}") | {"frame": ("t",)}, needs=("track", "frame")),
     PLAIN,
     Preset("napari points", _axes("axis-{}", "321") | {"frame": ("axis-0",)}),

@@ -17,7 +17,9 @@ def is_manifest(source: object) -> bool:
     if isinstance(source, Path | str) and not (Path(source).is_file() and suffix(Path(source)) in TABLE_SUFFIXES):
         return False
     try:
-        return isinstance(source, TableSource) and bool(open_table(source, lambda keys: "path" in keys, "a path"))
+        return isinstance(source, TableSource) and bool(
+            open_table(source, lambda keys: "path" in keys and "x" not in keys, "a path")
+        )
     except InputError:
         return False
 

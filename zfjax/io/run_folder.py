@@ -64,16 +64,17 @@ def claim_folder(
         raise InputError(f"{path}: another run is writing here now. Wait for it, or give another --out.") from None
     try:
         identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}, default=str))
-        earlier = {} if overwrite else _earlier_record(path)
+        earlier = _earlier_record(path, overwrite)
         finished = earlier.pop("finished", False)
         present = [name for name in (*outputs, "checkpoints") if (path / name).exists()]
-        if earlier != identity:
+        if earlier != identity or (finished and overwrite):
             if (present or finished) and not overwrite:
                 changed = [key for key in identity if earlier.get(key) != identity[key]]
                 what = f"another run (it differs in: {', '.join(changed)})" if earlier else present[0]
                 raise InputError(f"{path}: it holds {what}. Give another --out, or --overwrite to replace it.")
             shutil.rmtree(path / "checkpoints", ignore_errors=True)
-            write_json(path / RECORD, identity | {"finished": False})
+            finished = False
+            write_json(path / RECORD, identity | {"finished": finished})
         for leftover in path.glob(".partial-*"):
             leftover.unlink()
         yield RunFolder(path, finished and all(name in present for name in outputs))
@@ -83,11 +84,13 @@ def claim_folder(
         lock.release()
 
 
-def _earlier_record(path: Path) -> dict[str, Any]:
+def _earlier_record(path: Path, overwrite: bool) -> dict[str, Any]:
     try:
         record = json.loads((path / RECORD).read_bytes())
         return record | {"finished": record["finished"]}
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError):
+        if overwrite:
+            return {}
         raise InputError(f"{path / RECORD}: this is no record of a run. Give another --out, or --overwrite.") from None

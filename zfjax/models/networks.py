@@ -90,9 +90,9 @@ class SplitNetwork:
         return jnp.asarray(self.module.apply(variables, maps, False, self.back_stages))
 
     def train_back(
-        self, variables: Collections, maps: Float[Array, "images _ _ _"], key: PRNGKeyArray
+        self, variables: Collections, maps: Float[Array, "images _ _ _"], key: PRNGKeyArray, own_statistics: bool = True
     ) -> tuple[Float[Array, "images outputs"], Any]:
-        """The outputs with dropout on, and the next batch statistics."""
+        """The outputs and the next batch statistics. Without `own_statistics`, it runs as at prediction."""
         return self.module.apply(
-            variables, maps, True, self.back_stages, rngs={"dropout": key}, mutable=["batch_stats"]
+            variables, maps, own_statistics, self.back_stages, rngs={"dropout": key}, mutable=["batch_stats"]
         )

@@ -97,7 +97,11 @@ def _scale_space_peaks(
         scale, *at = np.unravel_index(np.flatnonzero(is_peak), is_peak.shape)
         height, index = response[scale, *at], np.stack(at, 1)
         position = index + [part.start for part in tile[0]]
-        kept = height > np.maximum(NOISE_MARGIN * noise * noise_gain[scale], 1e-4 * np.sqrt(np.ptp(block)) + 1e-9)
+        # At each face of the block, mirroring halves the voxels that a blur averages over.
+        faces = ((index == 0) | (index == np.array(block.shape) - 1)).sum(1)
+        kept = height > np.maximum(
+            NOISE_MARGIN * noise * noise_gain[scale] * 2 ** (faces / 2), 1e-4 * np.sqrt(np.ptp(block)) + 1e-9
+        )
         kept &= ((position >= [part.start for part in tile[1]]) & (position < [part.stop for part in tile[1]])).all(1)
         scale, height, index, position = scale[kept], height[kept], index[kept], position[kept].astype(float)
         for axis, step in enumerate(np.eye(3, dtype=int)):  # the top of a parabola through three voxels

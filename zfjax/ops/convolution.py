@@ -103,7 +103,7 @@ def _pool_backward(
 ) -> tuple[Array]:
     """Selects and sums, which fuse; XLA's own select-and-scatter is over ten times slower on a CPU."""
     x, winner = saved
-    spread: Callable = jax.linear_transpose(lambda x: _windows(x, size, stride, before, after, 0), x)
+    spread: Callable = jax.linear_transpose(lambda x: _windows(x, size, stride, before, after, 0.0), x)
     return spread([jnp.where(winner == n, cotangent, 0) for n in range(size * size)])
 
 

@@ -26,15 +26,23 @@ def warp(
 
 
 def augment(key: PRNGKeyArray, image: UInt8[Array, "px px"], kind: str) -> Float[Array, "px px"]:
-    """`paper`: reflection, scale 0.9 to 1, up to 180°, ±5 px in 224. `any`: all rotations, and contrast too."""
+    """`paper`: reflection, scale 0.9 to 1, up to 180°, ±5 px in 224. `any`: all rotations, and changes of light."""
     if kind == "none":
         return image / jnp.float32(255)
-    turn, flip, scale, y, x, gamma, gain = jax.random.uniform(key, (7,))
+    turn, flip, scale, y, x, gamma, gain, slope_y, slope_x = jax.random.uniform(key, (9,))
     shift = PAPER_SHIFT * len(image) * (2 * jnp.stack([y, x]) - 1)
     if kind == "paper":
         return warp(image, 180 * turn, flip < 0.5, 0.9 + 0.1 * scale, (shift[0], shift[1]))
     grey = warp(image, 360 * turn, flip < 0.5, 0.92 + 0.16 * scale, (shift[0], shift[1]))
-    return (grey + 0.5 * (gamma - 0.5) * grey * (1 - grey)) * (0.9 + 0.2 * gain)
+    down, across = jnp.indices(image.shape) / len(image) - 0.5
+    light = 1.1 - 0.35 * gain + 1.2 * ((slope_y - 0.5) * down + (slope_x - 0.5) * across)
+    return in_disc((grey + 1.4 * (gamma - 0.5) * grey * (1 - grey)) * light)
+
+
+def in_disc(grey: Float[Array, "px px"]) -> Float[Array, "px px"]:
+    """Without the corners, which turning smears and in which a network would learn an embryo's neighbours."""
+    down, across = jnp.indices(grey.shape) - (len(grey) - 1) / 2
+    return jnp.where(jnp.hypot(down, across) < len(grey) / 2, grey, 0.45)
 
 
 def turns(image: UInt8[Array, "px px"], count: int) -> Float[Array, "count px px"]:

@@ -12,7 +12,7 @@ from zfjax.models.networks import SplitNetwork, only_stages
 from zfjax.models.pretrained import load_pretrained
 from zfjax.ops.launches import images_per_launch, in_batches
 from zfjax.ops.projection import resized
-from zfjax.ops.warps import augment, turns
+from zfjax.ops.warps import augment, in_disc, turns
 from zfjax.staging.method import Method
 from zfjax.training.task import Variables
 
@@ -74,8 +74,10 @@ class CnnMethod(Method):
     def loss(
         self, variables: Variables, batch: PyTree, target: Float[Array, " batch"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], PyTree]:
-        output, changed = self.network.train_back(_collections(variables), batch, key)
-        return jnp.mean((output[:, 0] - target) ** 2), {name: stats for name, stats in changed.items() if stats}
+        output, changed = self.network.train_back(
+            _collections(variables), batch, key, self.recipe.batch_statistics == "batch"
+        )
+        return self.misfit(output[:, 0], target), {name: stats for name, stats in changed.items() if stats}
 
     @functools.partial(jax.jit, static_argnums=0)
     def _ensemble(
@@ -84,6 +86,7 @@ class CnnMethod(Method):
         # A network that never saw a turned image is shown none.
         count = 1 if self.recipe.augment == "none" else self.recipe.samples
         grey = jax.vmap(lambda image: turns(image, count))(images).reshape(-1, *images.shape[1:])
+        grey = jax.vmap(in_disc)(grey) if self.recipe.augment == "any" else grey
         return self.network.back(_collections(variables), self.network.front(frozen, grey)).reshape(-1, count).mean(1)
 
     def outputs(

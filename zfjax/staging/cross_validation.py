@@ -1,5 +1,6 @@
 """Training a stager: all folds and the final model together, scored on held-out embryos."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from zfjax.staging.recipes import Recipe
 from zfjax.staging.scores import baseline_hpf, summarise
 from zfjax.staging.stager import Stager, method_for
 from zfjax.training.folds import FINAL, Fold, assign_folds, make_folds
+from zfjax.training.task import Variables
 from zfjax.training.trainer import train_folds
 
 
@@ -25,6 +27,7 @@ class Training:
     predictions: pd.DataFrame  # embryo, frame, fold, true_hpf, hpf; all held out
     metrics: dict[str, Any]
     model: Stager  # trained on all embryos, unless one fold was asked for
+    fold_variables: Sequence[Variables] = ()  # by fold; they are not stored with a run
 
 
 def labelled(frames: Frames) -> Frames:
@@ -122,4 +125,6 @@ def cross_validate(
         (float(true_hpf[seen].min()), float(true_hpf[seen].max())),
         trained_on,
     )
-    return Training(table, metrics | {"model": recipe.model, "synthetic": frames.synthetic}, model)
+    return Training(
+        table, metrics | {"model": recipe.model, "synthetic": frames.synthetic}, model, trained.variables[:folds]
+    )

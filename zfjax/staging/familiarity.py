@@ -13,21 +13,26 @@ from zfjax.staging.invariant import cloud_views
 MOST_EXAMPLES = 600
 SIZE_MARGIN = 1.4
 # How many times farther than almost any held-out frame a frame must lie to be flagged.
-DISTANCE_MARGIN = 1.3
+DISTANCE_MARGIN = 1.1
+# The limit follows the spread among this many examples nearby, since young embryos vary more than old ones.
+NEARBY = 40
+# The lengths of a cloud's three axes tell most about a missing part, and would drown among the other traits.
+AXES_WEIGHT, LEAST_AXIS_SPREAD = 4.0, 0.02
 FEWEST_NUCLEI = 5
 
 
 class Familiarity(NamedTuple):
-    examples: Float[np.ndarray, "examples traits"]  # whitened
-    whitening: Float[np.ndarray, "traits traits"]
-    limit: Float[np.ndarray, ""]
+    examples: Float[np.ndarray, "examples whitened"]
+    whitening: Float[np.ndarray, "traits whitened"]
+    limit: Float[np.ndarray, " examples"]
     radius_um: Float[np.ndarray, " 2"]  # the least and greatest RMS radius; 0 for images
 
 
 def _cloud_traits(clouds: Sequence[np.ndarray], detected: float = 1.0) -> Float[np.ndarray, "frames traits"]:
     views = cloud_views(clouds, [detected] * 2, points=1024)
     shape = [np.concatenate([view.mean((0, 1)), view.std((0, 1))]) for view in views]
-    return np.column_stack([shape, np.log([rms_radius(cloud) + 1e-9 for cloud in clouds])])
+    variances = [np.linalg.eigvalsh(np.cov(cloud.T, bias=True)) for cloud in clouds]
+    return np.column_stack([shape, 0.5 * np.log(np.clip(variances, 1e-12, None))])
 
 
 def _image_traits(images: Sequence[np.ndarray]) -> Float[np.ndarray, "frames traits"]:
@@ -65,16 +70,20 @@ def learn_familiarity(
     covariance = difference.T @ difference / len(difference)
     values, vectors = np.linalg.eigh(covariance + np.diag(0.2 * covariance.diagonal() + 1e-3))
     whitening = vectors / np.sqrt(values) / spread[:, None]
-    limit = DISTANCE_MARGIN * np.quantile(to_other_embryos(traits @ whitening).min(1), 0.99)
-    return Familiarity(
-        np.array(traits @ whitening, np.float32), whitening, np.array(limit), np.array([min(radii), max(radii)])
-    )
+    if are_clouds:
+        axis_spread = np.maximum((difference * spread)[:, -3:].std(0), LEAST_AXIS_SPREAD)
+        whitening = np.hstack([whitening, np.eye(len(spread))[:, -3:] * AXES_WEIGHT / axis_spread])
+    examples = traits @ whitening
+    apart = to_other_embryos(examples)
+    usual = np.median(apart.min(1)[np.argsort(cdist(examples, examples), axis=1)[:, :NEARBY]], axis=1) + 1e-6
+    limit = DISTANCE_MARGIN * np.quantile((apart / usual).min(1), 0.99) * usual
+    return Familiarity(examples.astype(np.float32), whitening, limit, np.array([min(radii), max(radii)]))
 
 
 def flag_unfamiliar(known: Familiarity, inputs: Sequence[np.ndarray], are_clouds: bool) -> list[str]:
     """A reason for each frame that is unlike the training data, and "" for the others."""
     traits = _cloud_traits(inputs) if are_clouds else _image_traits(inputs)
-    strange = ~(cdist(traits @ known.whitening, known.examples).min(1) <= known.limit)
+    strange = ~(cdist(traits @ known.whitening, known.examples) <= known.limit).any(1)
 
     def reason(frame: np.ndarray, is_strange: bool) -> str:
         if not are_clouds:

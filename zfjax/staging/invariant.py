@@ -20,7 +20,6 @@ ANCHORS = 64
 MOST_MISSED = 0.35
 # Unless the recipe says how many, views are made until about this many nuclei have been looked at.
 VIEW_BUDGET = 4e7
-HUBER_DELTA = 0.03
 
 
 def cloud_views(
@@ -85,7 +84,7 @@ class InvariantMethod(Method):
     def loss(
         self, variables: Variables, batch: PyTree, target: Float[Array, " batch"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], PyTree]:
-        return optax.huber_loss(self._apply(variables, batch), target, delta=HUBER_DELTA).mean() / HUBER_DELTA, {}
+        return self.misfit(self._apply(variables, batch), target), {}
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         return optax.adamw(warmup_cosine(self.recipe.learning_rate, steps), weight_decay=0.05)

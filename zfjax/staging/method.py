@@ -13,6 +13,9 @@ from zfjax.staging.recipes import Recipe
 from zfjax.training.folds import Fold
 from zfjax.training.task import Shared, Task, Variables, warmup_cosine
 
+# In standard deviations of the stage: nearly the absolute error, which is what is reported.
+HUBER_DELTA = 0.03
+
 
 @dataclass(frozen=True)
 class Method:
@@ -45,6 +48,11 @@ class Method:
         self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
     ) -> Float[np.ndarray, " frames"]:
         raise NotImplementedError
+
+    def misfit(self, output: Float[Array, " batch"], target: Float[Array, " batch"]) -> Float[Array, ""]:
+        if self.recipe.loss == "squared":
+            return optax.squared_error(output, target).mean()
+        return optax.huber_loss(output, target, delta=HUBER_DELTA).mean() / HUBER_DELTA
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         adam = optax.adam(warmup_cosine(self.recipe.learning_rate, steps), b2=0.99)

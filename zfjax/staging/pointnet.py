@@ -59,7 +59,7 @@ class PointNetMethod(Method):
         shake = jax.vmap(functools.partial(jitter, deviation=JITTER))
         points = shake(jax.random.split(key, len(target)), points_um / variables.state["radius_um"], counts)
         output, skew = self.network.apply({"params": variables.params}, points)
-        return jnp.mean((output - target) ** 2) + ORTHOGONALITY_WEIGHT * jnp.asarray(skew), {}
+        return self.misfit(output, target) + ORTHOGONALITY_WEIGHT * jnp.asarray(skew), {}
 
     @functools.partial(jax.jit, static_argnums=0)
     def _ensemble(

@@ -31,6 +31,9 @@ class Recipe:
     image_px: int = 224
     weights: str = "none"
     freeze: str = "none"
+    # Batch norm on a small batch removes the batch's mean stage, which a regression then has to guess.
+    batch_statistics: Literal["batch", "pretrained"] = "batch"
+    loss: Literal["squared", "huber"] = "squared"
     augment: Literal["none", "paper", "any"] = "none"
 
     @property
@@ -46,8 +49,8 @@ def _presets(paper: Recipe, quick: dict[str, Any], full: dict[str, Any]) -> dict
 
 
 _EASED = {"stretch": 0.18, "upright": True}
-_CNN_QUICK = {"batch": 16, "augment": "any", "freeze": "none", "samples": 8}
-_CNN_FULL = {"batch": 32, "augment": "any", "freeze": "none", "samples": 8, "steps": 3000}
+_CNN_QUICK = {"loss": "huber", "batch": 16, "augment": "any", "freeze": "none", "samples": 8}
+_CNN_FULL = {"loss": "huber", "batch": 32, "augment": "any", "freeze": "none", "samples": 8, "steps": 3000}
 _RECIPES = {
     "invariant": _presets(
         Recipe(
@@ -56,6 +59,7 @@ _RECIPES = {
             learning_rate=3e-3,
             samples=8,
             epochs=350,
+            loss="huber",
             most_steps=10_000,
             points=2048,
             stretch=0.25,
@@ -80,8 +84,8 @@ _RECIPES = {
     ),
     "resnet18": _presets(
         Recipe("resnet18", batch=32, learning_rate=1e-4, samples=1, weights="imagenet", freeze="layer2"),
-        quick=_CNN_QUICK | {"steps": 650, "image_px": 96, "learning_rate": 6e-4},
-        full=_CNN_FULL | {"learning_rate": 5e-4},
+        quick=_CNN_QUICK | {"steps": 650, "image_px": 96, "learning_rate": 2e-4, "batch_statistics": "pretrained"},
+        full=_CNN_FULL | {"learning_rate": 2e-4, "batch_statistics": "pretrained"},
     ),
     "googlenet": _presets(
         Recipe("googlenet", batch=8, learning_rate=1e-4, samples=1, augment="paper"),
@@ -97,5 +101,5 @@ def choose_recipe(model: str, preset: str, **settings: Any) -> Recipe:
     if settings.get("epochs") and not settings.get("steps"):
         settings |= {"steps": 0, "most_steps": Recipe.most_steps}
     if settings.get("weights") == "none" and not settings.get("freeze"):
-        settings["freeze"] = "none"
+        settings |= {"freeze": "none", "batch_statistics": "batch"}
     return with_settings(_RECIPES[model][preset], settings)

@@ -43,7 +43,7 @@ class Checkpoints:
             with _checkpointer() as checkpointer:
                 restored = checkpointer.restore(newest, [np.empty(x.shape, x.dtype) for x in leaves])
         except Exception as error:  # Orbax and TensorStore raise many kinds
-            raise InputError(f"{newest}: this checkpoint is damaged. Give --overwrite to start again.") from error
+            raise InputError(f"{newest}: this checkpoint is damaged. Delete it to start again.") from error
         return int(newest.name), jax.tree.unflatten(structure, restored)
 
     def save_if_due(self, step: int, tree: PyTree) -> None:
