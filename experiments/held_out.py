@@ -1,4 +1,4 @@
-"""How cloud models do on embryos that they never saw: errors, intervals, flags and alignment."""
+"""How cloud models do on embryos that they never saw: errors, intervals and flags."""
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -29,8 +29,6 @@ class HeldOut:
     simulate: int = 0
     foreign: Path | None = None
     """A manifest of another species, all of which should be flagged."""
-    align: bool = False
-    """Instead, align each embryo to the one before it."""
     tuning: Tuning = field(default_factory=Tuning)
 
 
@@ -86,29 +84,12 @@ def _one_seed(options: HeldOut, frames: "Frames", seed: int) -> "pd.Series":
     return pd.concat(parts).mean()
 
 
-def _alignment_errors(frames: "Frames") -> "pd.Series":
-    import itertools
-
-    import numpy as np
-    import pandas as pd
-
-    errors = {}
-    for reference, movie in itertools.pairwise(map(frames.take, frames.index.groupby("embryo").indices.values())):
-        hpf = np.interp(zfjax.align(reference, movie).reference_frame, reference.index.frame, reference.index.true_hpf)
-        shared = movie.index.true_hpf.between(reference.index.true_hpf.min(), reference.index.true_hpf.max())
-        errors[f"{movie.index.embryo[0]} (min)"] = 60 * abs(hpf - movie.index.true_hpf)[shared].mean()
-    return pd.Series(errors | {"mean (min)": np.mean(list(errors.values()))})
-
-
 def main(options: HeldOut) -> None:
     import pandas as pd
 
     from zfjax.staging.frames import read_frames
 
     frames = read_frames(options.manifest, with_links=options.simulate > 0)
-    if options.align:
-        print(_alignment_errors(frames).round(2).to_string())
-        return
     table = pd.DataFrame({f"seed {seed}": _one_seed(options, frames, seed) for seed in options.seeds})
     print(table.assign(mean=table.mean(axis=1)).round(2).to_string())
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import io
 import logging
 import os
 import platform
@@ -31,6 +32,8 @@ def entry_point() -> Iterator[None]:
     import platformdirs
 
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     # A limit also makes JAX lock the cache, so that runs side by side cannot read half an entry.

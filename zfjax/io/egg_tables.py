@@ -50,6 +50,8 @@ def read_plate_map(source: TableSource) -> pd.DataFrame:
     """`well` as `A01`, and every other column as text."""
     cells = read_cells(source, ("well",), None)
     table = pd.DataFrame({name: cells.texts(name, required=name == "well") for name in cells.frame})
+    if cells.separator == ";":  # such files have decimal commas
+        table = table.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
     table["well"] = table.well.map(well_name)
     if table.well.isna().any():
         cells.refuse(table.well.isna(), "well", "write a well such as A01")

@@ -13,11 +13,12 @@ from zfjax.staging.invariant import cloud_views
 MOST_EXAMPLES = 600
 SIZE_MARGIN = 1.4
 # How many times farther than almost any held-out frame a frame must lie to be flagged.
-DISTANCE_MARGIN = 1.1
+DISTANCE_MARGIN = 1.15
 # The limit follows the spread among this many examples nearby, since young embryos vary more than old ones.
 NEARBY = 40
 # The lengths of a cloud's three axes tell most about a missing part, and would drown among the other traits.
-AXES_WEIGHT, LEAST_AXIS_SPREAD = 4.0, 0.02
+AXES_WEIGHT, LEAST_AXIS_SPREAD = 4.0, 0.035
+USUAL_STRETCH = 0.03
 FEWEST_NUCLEI = 5
 
 
@@ -56,8 +57,10 @@ def learn_familiarity(
     """Distances are measured in units of how much one embryo differs from the nearest other."""
     rows = np.unique(np.linspace(0, len(inputs) - 1, MOST_EXAMPLES).astype(int))
     inputs, embryos = [inputs[n] for n in rows], embryos[rows]
-    if are_clouds:  # missed nuclei are normal
-        traits, embryos = np.vstack([_cloud_traits(inputs), _cloud_traits(inputs, 0.75)]), np.tile(embryos, 2)
+    if are_clouds:  # missed nuclei are normal, and so are slightly other proportions
+        rng = np.random.default_rng(0)
+        varied = [cloud @ (np.eye(3) + rng.normal(0, USUAL_STRETCH, (3, 3))) for cloud in inputs]
+        traits, embryos = np.vstack([_cloud_traits(inputs), _cloud_traits(varied, 0.75)]), np.tile(embryos, 2)
         radii = [rms_radius(cloud) for cloud in inputs]
     else:
         traits, radii = _image_traits(inputs), [0.0]
