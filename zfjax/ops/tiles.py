@@ -12,6 +12,8 @@ from zfjax.ops import device
 
 TILE = 64
 TILES_PER_ROUND = 4
+# Looking through all boxes costs more than a round, so this many are picked at a time.
+SHORTLIST = 32
 # Query tiles in flight on an accelerator. It bounds memory at this many times TILE² x TILES_PER_ROUND.
 CHUNK = 512
 
@@ -69,25 +71,36 @@ def walk(
     `update(result, squared distances, rows)` takes in the nearest tiles not yet seen. The walk ends only
     when every box left lies beyond `reach(result)`, a squared distance, so the result is exact.
     """
+    shortlist = min(SHORTLIST, len(points.rows) // TILES_PER_ROUND * TILES_PER_ROUND)
 
     def for_tile(query: Tiles) -> Any:
         real = query.points[0] < jnp.inf
+        own = jnp.where(real[None], query.points, 0)
         apart = jnp.maximum(0, jnp.maximum(query.low[:, None] - points.high.T, points.low.T - query.high[:, None]))
         # The margin covers any difference in rounding between a box's distance and a point's.
         gaps = (apart[0] ** 2 + apart[1] ** 2 + apart[2] ** 2) * (1 - 1e-6)
 
-        def unfinished(carry: tuple[Array, Any]) -> Array:
-            nearest = carry[0].min()
-            return (nearest < jnp.inf) & (nearest <= jnp.where(real, reach(carry[1]), -1).max())
+        def matters(gap: Array, result: Any) -> Array:
+            return (gap < jnp.inf) & (gap <= jnp.where(real, reach(result), -1).max())
 
-        def visit(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            closeness, chosen = jax.lax.top_k(-carry[0], TILES_PER_ROUND)
-            candidates = jnp.where((closeness > -jnp.inf)[:, None, None], points.points[chosen], jnp.inf)
-            own = jnp.where(real[None], query.points, 0)
-            squared = sum((candidates[:, axis].reshape(-1, 1) - own[axis][None]) ** 2 for axis in range(3))
-            return carry[0].at[chosen].set(jnp.inf), update(carry[1], jnp.asarray(squared), points.rows[chosen].ravel())
+        def visit_shortlist(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            closeness, listed = jax.lax.top_k(-carry[0], shortlist)
+            listed_gaps = jnp.append(-closeness, jnp.inf)
 
-        return jax.lax.while_loop(unfinished, visit, (gaps, first))[1]
+            def visit(inner: tuple[Array, Any]) -> tuple[Array, Any]:
+                chosen, gap = (
+                    jax.lax.dynamic_slice_in_dim(x, inner[0], TILES_PER_ROUND) for x in (listed, listed_gaps)
+                )
+                candidates = jnp.where((gap < jnp.inf)[:, None, None], points.points[chosen], jnp.inf)
+                squared = sum((candidates[:, axis].reshape(-1, 1) - own[axis][None]) ** 2 for axis in range(3))
+                return inner[0] + TILES_PER_ROUND, update(inner[1], jnp.asarray(squared), points.rows[chosen].ravel())
+
+            _, result = jax.lax.while_loop(
+                lambda inner: matters(listed_gaps[inner[0]], inner[1]), visit, (jnp.int32(0), carry[1])
+            )
+            return carry[0].at[listed].set(jnp.inf), result
+
+        return jax.lax.while_loop(lambda carry: matters(carry[0].min(), carry[1]), visit_shortlist, (gaps, first))[1]
 
     results = jax.lax.map(for_tile, queries, batch_size=None if device.on_cpu() else CHUNK)
     place = jnp.zeros(queries.rows.size, jnp.int32).at[queries.rows.ravel()].set(jnp.arange(queries.rows.size))
