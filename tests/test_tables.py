@@ -11,6 +11,7 @@ from zfjax.io.egg_tables import read_plate_map
 from zfjax.io.manifest import read_manifest
 from zfjax.io.outputs import write_csv
 from zfjax.io.tables import read_cells
+from zfjax.staging.frames import read_frames
 
 HABITS = st.fixed_dictionaries(
     {
@@ -130,3 +131,10 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back(tmp_path_factory, text)
     write_csv(path, pd.DataFrame({"label": [text], "x": [-1.5]}))
     assert pd.read_csv(path).label[0][0] not in "=+-@" and pd.read_csv(path).x[0] == -1.5
     assert read_cells(path, ["label"], ()).texts("label") == [text]
+
+
+@pytest.mark.parametrize("given", [{"voxel_size": "0.5 0.5 2"}, {"voxel_x": 0.5, "voxel_y": 0.5, "voxel_z": 2}])
+def test_a_manifest_gives_each_movie_its_voxel_size(manifest, given):
+    path = manifest.parent / "e0.csv"
+    frames = read_frames(pd.DataFrame([{"embryo": "a", "path": str(path), **given}]))
+    np.testing.assert_allclose(frames.inputs[0], zfjax.read_movie(path).clouds[0] * [0.5, 0.5, 2])

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import importlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +24,7 @@ def suffix(path: Path) -> str:
 
 
 def stem(path: Path) -> str:
-    return re.sub(r"(\.ome)?\.\w+(\.gz)?$", "", path.resolve().name, flags=re.I) or path.name
+    return re.sub(r"(\.ome)?\.\w+(\.gz)?$", "", Path(os.path.normpath(path.absolute())).name, flags=re.I) or path.name
 
 
 def existing(path: Path | str) -> Path:

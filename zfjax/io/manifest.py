@@ -26,7 +26,7 @@ def is_manifest(source: object) -> bool:
 
 def read_manifest(source: TableSource) -> pd.DataFrame:
     """`embryo`, `path`, `group` and `NUMBER_COLUMNS`, with NaN for what is not given."""
-    cells = read_cells(source, ("embryo", "path"), ("group", *NUMBER_COLUMNS))
+    cells = read_cells(source, ("embryo", "path"), ("group", "voxel_size", *NUMBER_COLUMNS))
     folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
     table = pd.DataFrame(
         {
@@ -36,6 +36,15 @@ def read_manifest(source: TableSource) -> pd.DataFrame:
             **{column: cells.numbers(column, required=False) for column in NUMBER_COLUMNS},
         }
     )
+    if "voxel_size" in cells:
+        written = pd.Series(cells.texts("voxel_size", required=False))
+        number = r"(\d*\.?\d+)"
+        sides = written.str.extract(rf"^[(\[]?{number}(?:[ ,;x]+{number}[ ,;x]+{number})?[)\]]?$").astype(float)
+        if (unclear := (written != "") & sides[0].isna()).any():
+            cells.refuse(
+                unclear, "voxel_size", "write X Y Z in µm with decimal points, or use voxel_x, voxel_y, voxel_z"
+            )
+        table[VOXEL_COLUMNS] = table[VOXEL_COLUMNS].fillna(sides.ffill(axis=1).set_axis(VOXEL_COLUMNS, axis=1))
     by_embryo = table.groupby("embryo")
     checks = [
         (~np.array([path.exists() for path in table.path]), "path", f"there is no such file, seen from {folder}"),
