@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
@@ -44,7 +44,7 @@ def _one_seed(options: HeldOut, frames: "Frames", seed: int) -> "pd.Series":
     from zfjax.training.folds import make_folds
 
     embryos, rng = frames.index.embryo.to_numpy(), np.random.default_rng(seed)
-    plan = {"folds": len(set(embryos)), "seed": seed, "simulate": options.simulate}
+    plan: dict[str, Any] = {"folds": len(set(embryos)), "seed": seed, "simulate": options.simulate}
     training = zfjax.train(frames, options.model, **plan | asdict(options.tuning))
     table, parts = training.predictions, []
     thinned = [cloud[rng.random(len(cloud)) >= MISSED] for cloud in frames.inputs]

@@ -26,7 +26,6 @@ from zfjax.training.trainer import Validation, train_folds
 
 CURVES = ("validation_loss", "validation_accuracy", "training_loss", "training_accuracy")
 FAST_HEAD_STEPS = 1500
-GRADIENT_LIMIT = 10.0
 HEAD_DECAY = 0.01
 
 
@@ -119,11 +118,9 @@ def _optimizers(
     def slowing(optimizer: optax.GradientTransformation, epoch: int) -> optax.GradientTransformation:
         return optax.chain(optimizer, optax.contrib.reduce_on_plateau(factor=0.2, patience=3, accumulation_size=epoch))
 
-    # A head that fits well already gives rare, huge gradients.
-    sgd = optax.chain(optax.clip_by_global_norm(GRADIENT_LIMIT), optax.sgd(recipe.learning_rate, momentum=0.9))
     return [
         (slowing(optax.rmsprop(1e-3), head_epoch), recipe.head_epochs * head_epoch),
-        (slowing(sgd, tuning_epoch), steps),
+        (slowing(optax.sgd(recipe.learning_rate, momentum=0.9), tuning_epoch), steps),
     ]
 
 
