@@ -135,11 +135,12 @@ def test_odd_frames_are_flagged_and_leave_the_curve_alone():
 
 
 def test_stages_beyond_the_trained_range_are_flagged():
-    movie = gastrula_movie(33, clock_hpf=np.linspace(3.5, 12, 35), density=0.6)
-    flagged = zfjax.stage(movie, "synthetic-gastrula").flag != ""
-    assert (
-        flagged[(movie.hpf < 4.1) | (movie.hpf > 10.9)].all() and not flagged[(movie.hpf > 5) & (movie.hpf < 9.7)].any()
+    early, late = (
+        gastrula_movie(33, clock_hpf=np.linspace(*span), density=0.6) for span in ((3.5, 4.1, 5), (4.7, 12, 30))
     )
+    assert (zfjax.stage(early, "synthetic-gastrula").flag != "").all()
+    flagged = zfjax.stage(late, "synthetic-gastrula").flag != ""
+    assert flagged[late.hpf > 10.5].all() and not flagged[late.hpf < 9.7].any()
 
 
 def test_the_main_experiment_runs_and_says_what_it_used(manifest, tmp_path):
