@@ -9,6 +9,7 @@ from zfjax.models.networks import SplitNetwork, only_stages
 from zfjax.models.pretrained import load_pretrained, weights_file
 from zfjax.ops import device
 from zfjax.ops.convolution import convolve, max_pool
+from zfjax.simulation.gastrula import gastrula_movie
 from zfjax.staging.embedded import projected
 from zfjax.staging.frames import read_frames
 
@@ -67,8 +68,8 @@ def test_max_pool_and_its_gradient_match_xla(window, rng):
 
 
 @pytest.fixture(scope="module")
-def images(manifest):
-    return projected(read_frames(manifest).take(np.arange(0, 72, 2)))
+def images():
+    return projected(read_frames({f"e{seed}": gastrula_movie(seed, frames=16, density=0.5) for seed in range(4)}))
 
 
 def test_frozen_layers_stay_as_they_are_and_the_model_stages_after_loading(images, hub_resnet, tmp_path):
@@ -93,9 +94,9 @@ def test_frozen_layers_stay_as_they_are_and_the_model_stages_after_loading(image
 
 
 def test_a_network_from_scratch_beats_a_constant_and_flags_noise(images, rng):
-    training = zfjax.train(images, "vgg-simple", folds=2, steps=80, batch=8, samples=2)
+    training = zfjax.train(images, "vgg-simple", folds=2, steps=200, batch=8, samples=2)
     assert training.metrics["mean_deviation_h"] < 0.8 * training.metrics["baseline"]["mean_deviation_h"]
-    odd = images.take(np.arange(2))
+    odd = images.take(np.array([0, 5]))
     odd.inputs[0] = rng.integers(0, 256, (224, 224), np.uint8)
     assert (zfjax.stage(odd, training.model).flag != "").tolist() == [True, False]
     with pytest.raises(zfjax.InputError, match="takes images"):
