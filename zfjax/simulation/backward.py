@@ -70,12 +70,15 @@ def merge(
     """
     rows, xyz = jnp.arange(len(objects)), objects.T
 
+    def first_least(values: Array) -> Array:  # two plain minima, which a CPU runs far faster than `argmin`
+        return jnp.where(values == values.min(), rows.astype(jnp.float32), jnp.inf).min().astype(jnp.int32)
+
     def fuse(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         free_excess, partner = carry
-        chosen = free_excess.argmax()
+        chosen = first_least(-free_excess)
         squared = sum((xyz[axis] - xyz[axis, chosen]) ** 2 for axis in range(3))
         squared = jnp.where((free_excess > -jnp.inf) & (rows != chosen), squared, jnp.inf)
-        pair = jnp.stack([chosen, squared.argmin()])
+        pair = jnp.stack([chosen, first_least(squared)])
         return free_excess.at[pair].set(-jnp.inf), partner.at[pair].set(pair[::-1])
 
     _, partner = jax.lax.fori_loop(0, jnp.minimum(count - target, count // 2), fuse, (excess, rows))
