@@ -10,7 +10,7 @@ from zfjax.errors import InputError
 from zfjax.io.clouds import holds_images, read_detections
 from zfjax.io.files import existing
 from zfjax.io.images import open_image
-from zfjax.io.manifest import VOXEL_COLUMNS, is_manifest, read_manifest
+from zfjax.io.manifest import VOXEL_COLUMNS, is_manifest, read_manifest, reading_for
 from zfjax.io.options import Reading
 from zfjax.io.plate_names import find_images, parse_name
 
@@ -103,12 +103,10 @@ def _images(path: Path, reading: Reading, pattern: str | None) -> dict[str, Any]
 
 
 def _manifest(path: Path, reading: Reading) -> dict[str, Any]:
-    from dataclasses import replace
-
     table = read_manifest(path)
     files, problems = [], []
     for _, row in table.drop_duplicates("path").iterrows():
-        own = replace(reading, voxel_size=tuple(row[VOXEL_COLUMNS])) if row[VOXEL_COLUMNS].notna().all() else reading
+        own = reading_for(row, reading)
         found = _image(row.path, own, None) if holds_images(row.path) else _clouds(row.path, own)
         listed = row.drop(["path", *VOXEL_COLUMNS]).replace("", np.nan).dropna().to_dict()
         shown = {key: found[key] for key in ("format", "frames", "points", "links", "axes", "shape") if key in found}

@@ -1,5 +1,6 @@
 """The manifest: which files belong to which embryo, and what is known of them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from zfjax.errors import InputError
 from zfjax.io.files import TABLE_SUFFIXES, listed_path, suffix
+from zfjax.io.options import Reading
 from zfjax.io.tables import TableSource, open_table, read_cells
 
 VOXEL_COLUMNS = ["voxel_x", "voxel_y", "voxel_z"]
@@ -22,6 +24,11 @@ def is_manifest(source: object) -> bool:
         )
     except InputError:
         return False
+
+
+def reading_for(row: pd.Series, reading: Reading) -> Reading:
+    """How to read one row's file: its own voxel size, if it has one, wins."""
+    return replace(reading, voxel_size=tuple(row[VOXEL_COLUMNS])) if row[VOXEL_COLUMNS].notna().all() else reading
 
 
 def read_manifest(source: TableSource) -> pd.DataFrame:

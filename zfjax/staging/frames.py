@@ -12,7 +12,7 @@ from zfjax.errors import InputError
 from zfjax.io.clouds import CloudSource, holds_images, read_movie
 from zfjax.io.files import existing, stem, suffix
 from zfjax.io.images import open_image
-from zfjax.io.manifest import NUMBER_COLUMNS, VOXEL_COLUMNS, is_manifest, read_manifest
+from zfjax.io.manifest import NUMBER_COLUMNS, is_manifest, read_manifest, reading_for
 from zfjax.io.movie import Movie
 from zfjax.io.options import Reading
 from zfjax.io.plate_names import find_images
@@ -68,9 +68,8 @@ def read_frames(source: "FrameSource | Frames", reading: Reading | None = None, 
     first_rows = list({key: n for n, key in reversed(list(enumerate(keys)))}.values())[::-1]
 
     def load(n: int) -> _Part:
-        row, options = listing.iloc[n], reading or Reading()
-        if row[VOXEL_COLUMNS].notna().all():
-            options = replace(options, voxel_size=tuple(row[VOXEL_COLUMNS]))
+        row = listing.iloc[n]
+        options = reading_for(row, reading or Reading())
         if all(images):
             return _read_images(row.path, options)
         movie = read_movie(row.path, options, with_links=with_links)
