@@ -39,7 +39,7 @@ def _our_step(recipe: Recipe, folds: int, steps: int, repeats: int) -> Figures:
     from zfjax.training.trainer import first_states
 
     _, inputs, task, shared = _task(recipe, 64)
-    split = make_folds(np.arange(len(inputs)) % folds)[:folds]
+    split = make_folds(np.arange(len(inputs)) % 4)[:folds]
     states, shared, advance = (on_every_device(first_states(task, split, 0)), on_every_device(shared), lift(task))
     rows = np.stack([batch_rows(fold, 0, range(steps), recipe.batch) for fold in split])
 

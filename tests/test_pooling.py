@@ -18,7 +18,7 @@ def dense(layers, x):
 
 def problem(points):
     rng = np.random.default_rng(points)
-    shapes = [(3, 3, 64), (64, 128), (128, 256)]  # the first kernel differs by cloud
+    shapes = [(3, 3, 64), (64, 64), (3, 64, 64), (64, 128), (128, 256)]  # two kernels differ by cloud
     layers = [(rng.normal(size=s) / s[-2] ** 0.5, 0.1 * rng.normal(size=s[-1])) for s in shapes]
     return jax.tree.map(jnp.float32, (layers, rng.normal(size=(3, points, 3))))
 

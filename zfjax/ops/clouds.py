@@ -49,6 +49,25 @@ def store_clouds(clouds: Sequence[np.ndarray], padded: bool = False) -> CloudSto
     return CloudStore(points, start, count)
 
 
+def pad_clouds(clouds: Sequence[np.ndarray], room: int) -> tuple[Float[np.ndarray, "clouds room 3"], np.ndarray]:
+    """The clouds, each about one of its points so that float32 keeps their precision, and their counts."""
+    padded = np.zeros((len(clouds), room, 3), np.float32)
+    for rows, cloud in zip(padded, clouds, strict=True):
+        rows[: len(cloud)] = cloud if cloud.dtype == np.float32 else cloud - cloud[0]
+    return padded, np.array([len(cloud) for cloud in clouds], np.int32)
+
+
+def store_on_device(padded: Float[Array, "clouds room 3"], count: Int[Array, " clouds"]) -> CloudStore:
+    """As `store_clouds`, for an accelerator, which sorts a cloud faster than the host can."""
+    clouds, room, _ = padded.shape
+    real = jnp.arange(room)[None, :, None] < count[:, None, None]
+    near = jnp.where(real, padded - padded[:, :1], 0)
+    centred = near - near.sum(1, keepdims=True) / count[:, None, None]
+    order = jnp.argsort(jnp.where(real, centred * centred, jnp.inf).sum(2), axis=1)
+    points = jnp.take_along_axis(centred, order[..., None], axis=1, mode="promise_in_bounds")
+    return CloudStore(points.reshape(-1, 3), jnp.arange(clouds) * room, count)
+
+
 def rms_radius(cloud: Float[np.ndarray, "points 3"]) -> float:
     centred = cloud - np.einsum("pd->d", cloud, dtype=np.float64) / len(cloud)
     return float(np.sqrt(np.vdot(centred, centred) / len(cloud)))

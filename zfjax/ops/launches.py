@@ -13,6 +13,9 @@ from zfjax.progress import progress_bar
 
 def compute_each(compute: Callable[[Any], Any], items: Sequence[Any] | Any, title: str) -> Iterator[Any]:
     """`compute(item)` as NumPy for each item in order. Small programs fill a CPU only side by side."""
+    if len(items) == 1:  # starting threads would take longer than an accelerator does
+        yield jax.device_get(compute(items[0]))
+        return
     threads, device = min(cpu_cores(), 8), jax.default_device.value
 
     def launch(item: Any) -> Any:

@@ -33,14 +33,15 @@ def pooled_mlp(
     """
     dtype = dtype or device.fast_dtype()
     *thin, (kernel, bias) = layers
-    return jax.nn.relu(_maxima(way or _fastest_way(kernel, dtype), dtype, thin, kernel, points) + bias[None])
+    return jax.nn.relu(_maxima(way or _fastest_way(layers, dtype), dtype, thin, kernel, points) + bias[None])
 
 
-def _fastest_way(kernel: Array, dtype: DTypeLike) -> Way:
+def _fastest_way(layers: Sequence[Layer], dtype: DTypeLike) -> Way:
     if device.on_cpu():
         return "by_cloud"
-    fits_tiles = kernel.shape[0] in (64, 128) and kernel.shape[1] % 128 == 0
-    return "hopper" if device.cuda_generation() == 9 and dtype == jnp.bfloat16 and fits_tiles else "xla"
+    *inputs, depth = (kernel.shape[-2] for kernel, _ in layers)
+    as_in_paper = inputs[:1] == [3] and set(inputs[1:]) == {64} and depth == 128 and len(layers[-1][1]) % 128 == 0
+    return "hopper" if device.cuda_generation() == 9 and dtype == jnp.bfloat16 and as_in_paper else "xla"
 
 
 def _hidden(layers: Sequence[Layer], x: Array, dtype: DTypeLike) -> Array:
@@ -64,21 +65,12 @@ def _by_cloud(
     return jax.lax.map(one, jnp.arange(len(points)))
 
 
-def _by_kernel(dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array) -> Array:
-    from zfjax.ops.pooling_kernel import packed_maxima  # Pallas is slow to import
-
-    return packed_maxima(_hidden(thin, points, dtype), kernel.astype(dtype))
-
-
 def _winners(
     way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
 ) -> Int[Array, "clouds channels"]:
     count = points.shape[1]
     if way == "xla":
         return jnp.argmax(_hidden(thin, points, dtype) @ kernel.astype(dtype), axis=1)
-    if way == "hopper":
-        packed = _by_kernel(dtype, thin, kernel, points)
-        return jnp.minimum(unpack_row(packed, row_mask(max(count, 128))), count - 1)
 
     def packed_maximum(scores: Array) -> Array:
         rows = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
@@ -94,13 +86,15 @@ def _maxima(way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, po
     if way == "xla":
         return device.matmul(_hidden(thin, points, dtype), kernel, dtype).max(1)
     if way == "hopper":
-        return _by_kernel(dtype, thin, kernel, points)
+        return _on_hopper(thin, kernel, points)[0]
     return _by_cloud(lambda scores: scores.max(0), dtype, thin, kernel, points)
 
 
 def _maxima_forward(
     way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
 ) -> tuple[Array, Callable]:
+    if way == "hopper":
+        return _on_hopper(thin, kernel, points)
     winners = _winners(way, dtype, thin, kernel, points)
     gradient_dtype = jnp.float32 if way == "by_cloud" else dtype
 
@@ -115,6 +109,29 @@ def _maxima_forward(
         return (hidden.astype(jnp.float32) * kernel.T[None]).sum(-1)
 
     return jax.vjp(at_winners, thin, kernel, points)
+
+
+def _on_hopper(thin: Sequence[Layer], kernel: Array, points: Array) -> tuple[Array, Callable]:
+    from zfjax.ops.pooling_kernel import maxima_and_winners  # Pallas is slow to import
+
+    maxima, winners = maxima_and_winners(thin, kernel, points)
+    return maxima, jax.tree_util.Partial(_back_on_hopper, thin, kernel, points, winners)
+
+
+def _back_on_hopper(thin: Sequence[Layer], kernel: Array, points: Array, winners: Array, cotangent: Array) -> tuple:
+    from zfjax.ops.pooling_kernel import pull_back
+
+    def first_layer(layer: Layer, points: Array) -> Array:
+        xyz = jnp.take_along_axis(points.mT, winners[:, None], axis=2, mode="promise_in_bounds")
+        weights = jnp.broadcast_to(layer[0], (len(points), *layer[0].shape[-2:]))
+        # Written out, it fuses with its neighbours and keeps float32.
+        product = sum(weights[:, axis, :, None] * xyz[:, axis, None] for axis in range(3))
+        return jax.nn.relu(product + layer[1][None, :, None]).astype(jnp.bfloat16)
+
+    inputs, through_first = jax.vjp(first_layer, thin[0], points)
+    for_middle, for_kernel, for_inputs = pull_back(thin[1:], kernel, inputs, cotangent)
+    for_first, for_points = through_first(for_inputs)
+    return [for_first, *for_middle], for_kernel, for_points
 
 
 _maxima.defvjp(_maxima_forward, lambda way, dtype, pull_back, cotangent: pull_back(cotangent))

@@ -10,7 +10,17 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from zfjax.models.pointnet import PointNet
 from zfjax.ops import device
-from zfjax.ops.clouds import CloudStore, jitter, rms_radius, sample_cloud, store_clouds, upright
+from zfjax.ops.clouds import (
+    CloudStore,
+    jitter,
+    pad_clouds,
+    padded_size,
+    rms_radius,
+    sample_cloud,
+    store_clouds,
+    store_on_device,
+    upright,
+)
 from zfjax.ops.launches import in_batches
 from zfjax.staging.method import Method
 from zfjax.training.task import Variables
@@ -19,7 +29,7 @@ from zfjax.training.task import Variables
 JITTER = 0.01
 ORTHOGONALITY_WEIGHT = 1e-3
 # Enough samples in one launch to fill an accelerator.
-FRAMES_PER_LAUNCH = 8
+FRAMES_PER_LAUNCH = 16
 
 
 class PointNetMethod(Method):
@@ -71,11 +81,22 @@ class PointNetMethod(Method):
         points = samples.reshape(-1, self.recipe.points, 3) / variables.state["radius_um"]
         return self.network.apply({"params": variables.params}, points)[0].reshape(len(clouds), -1).mean(1)
 
+    @functools.partial(jax.jit, static_argnums=0)
+    def _raw_ensemble(
+        self, variables: Variables, padded: Float[Array, "frames room 3"], count: Int[Array, " frames"]
+    ) -> Float[Array, " frames"]:
+        return self._ensemble(variables, store_on_device(padded, count), jnp.arange(len(count)))
+
     def outputs(
         self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
     ) -> Float[np.ndarray, " frames"]:
-        store = jax.device_put(store_clouds(inputs, padded=True))
-        together = 1 if device.on_cpu() or len(inputs) == 1 else FRAMES_PER_LAUNCH
-        return in_batches(
-            functools.partial(self._ensemble, variables, store), np.arange(len(inputs)), together, "Staging"
-        )
+        frames = np.arange(len(inputs))
+        if device.on_cpu():
+            store = jax.device_put(store_clouds(inputs, padded=True))
+            return in_batches(functools.partial(self._ensemble, variables, store), frames, 1, "Staging")
+        room = padded_size(max(map(len, inputs)), 1 << 15)
+
+        def launch(some: np.ndarray) -> Array:
+            return self._raw_ensemble(variables, *pad_clouds([inputs[n] for n in some], room))
+
+        return in_batches(launch, frames, FRAMES_PER_LAUNCH if len(inputs) > 1 else 1, "Staging")

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from zfjax.ops import device
 from zfjax.training.task import Shared, Task, Variables
 
-Layout = Literal["vmap", "unrolled", "threads"]
+Layout = Literal["vmap", "unrolled", "in_turn", "threads"]
 # The most steps that one call takes.
 CHUNK = 64
 DEVICES = "devices"
@@ -71,7 +71,7 @@ def lift(task: Task, layout: Layout | None = None) -> Advance:
     """A function that takes all folds through up to `CHUNK` steps. It consumes the states it is given."""
     if layout is None:
         one_cpu = device.on_cpu() and jax.device_count() == 1
-        layout = "threads" if one_cpu else "unrolled" if task.convolutional else "vmap"
+        layout = "threads" if one_cpu else "in_turn" if task.convolutional else "vmap"
     step = functools.partial(train_step, task)
     if layout == "threads":
         return _in_threads(step)
@@ -83,7 +83,11 @@ def lift(task: Task, layout: Layout | None = None) -> Advance:
 
     def advance(states: list[FoldState], shared: Shared, rows: np.ndarray) -> tuple[list[FoldState], np.ndarray]:
         count = rows.shape[1]
-        states, losses = loop(states, shared, np.pad(rows, ((0, 0), (0, CHUNK - count), (0, 0))), count)
+        rows = np.pad(rows, ((0, 0), (0, CHUNK - count), (0, 0)))
+        if layout == "in_turn":
+            results = [loop([state], shared, own[None], count) for state, own in zip(states, rows, strict=True)]
+            return [own[0] for own, _ in results], np.concatenate([losses for _, losses in results])[:, :count]
+        states, losses = loop(states, shared, rows, count)
         return states, np.asarray(losses)[:, :count]
 
     return advance
