@@ -1,6 +1,5 @@
 """Detect eggs, train a classifier on their labels, and score plates."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,17 +7,27 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from zfjax.api.runs import Out, announce, finished_before, own_folder, require_seed, run_record
+from zfjax.api.runs import (
+    Out,
+    announce,
+    finished_before,
+    own_folder,
+    read_training,
+    require_seed,
+    run_record,
+    source_name,
+    write_training,
+)
 from zfjax.eggs.labelled import cut_out
 from zfjax.eggs.plates import Plate, corrected_labels, survey, well_table
 from zfjax.eggs.recipes import choose_egg_recipe
 from zfjax.errors import InputError
 from zfjax.io.egg_tables import read_labels, read_plate_map
 from zfjax.io.options import Reading
-from zfjax.io.outputs import write_csv, write_json
+from zfjax.io.outputs import write_csv
 from zfjax.io.plate_names import find_images
 from zfjax.io.run_folder import checksum, files_checksum
-from zfjax.io.tables import TableSource, read_cells
+from zfjax.io.tables import TableSource
 from zfjax.ops.device import on_cpu
 from zfjax.progress import log
 from zfjax.reports import egg_pages
@@ -95,7 +104,9 @@ def train_eggs(
     **settings: Any,
 ) -> "EggTraining":
     """Cross-validate a classifier by image or group, and train one on all eggs. `settings` change the recipe."""
-    from zfjax.eggs.cross_validation import cross_validate_eggs, egg_fold_count, positive_class
+    from zfjax.eggs.classifier import load_classifier
+    from zfjax.eggs.cross_validation import EggTraining, cross_validate_eggs, positive_class
+    from zfjax.training.folds import fitting_count
 
     require_seed(seed)
     recipe = choose_egg_recipe(model, preset or ("quick" if on_cpu() else "paper"), **settings)
@@ -103,38 +114,26 @@ def train_eggs(
     table = read_labels(labels, Path(image_folder) if image_folder else None)
     eggs = cut_out(name, table, recipe.image_px, reading or Reading())
     plan: dict[str, Any] = {
-        "folds": egg_fold_count(eggs, folds),
+        "folds": fitting_count(name, folds, 5, eggs.table.group.nunique(), "images or groups"),
         "only": fold,
         "seed": seed,
         "positive": positive_class(eggs, positive),
     }
-    identity = {"command": "eggs train", "data": eggs.fingerprint(), "recipe": asdict(recipe), **plan}
+    identity = {"command": "eggs train", "data": out and eggs.fingerprint(), "recipe": asdict(recipe), **plan}
     outputs = ("metrics.json", "predictions.csv", "curves.csv", "model", "report.html")
     with own_folder(out, identity, outputs, overwrite) as folder:
         if out and finished_before(folder):
-            return _read_training(Path(out))
+            results = read_training(
+                Path(out), image=str, x=float, y=float, fold=int, true_label=str, label=str, probability=float
+            )
+            return EggTraining(*results, load_classifier(out), pd.read_csv(Path(out) / "curves.csv"))
         announce(f"Training {model} with {len(eggs.crops)} eggs in {plan['folds']} folds")
         training = cross_validate_eggs(eggs, recipe, **plan, checkpoints=folder.checkpoints if folder else None)
         if folder:
-            training.model.save(folder.path / "model")
-            write_csv(folder.path / "predictions.csv", training.predictions)
+            write_training(folder.path, training)
             write_csv(folder.path / "curves.csv", training.curves)
-            write_json(folder.path / "metrics.json", training.metrics)
             egg_pages.write_training_page(folder.path, training, run_record(identity, input=name))
     return training
-
-
-def _read_training(folder: Path) -> "EggTraining":
-    from zfjax.eggs.classifier import load_classifier
-    from zfjax.eggs.cross_validation import EggTraining
-
-    cells = read_cells(
-        folder / "predictions.csv", ("image", "x", "y", "fold", "true_label", "label", "probability"), ()
-    )
-    readers = dict.fromkeys(("x", "y", "probability"), cells.numbers) | {"fold": cells.integers}
-    predictions = pd.DataFrame({name: readers.get(name, cells.texts)(name) for name in cells.frame})
-    metrics = json.loads((folder / "metrics.json").read_bytes())
-    return EggTraining(predictions, metrics, load_classifier(folder), pd.read_csv(folder / "curves.csv"))
 
 
 def score_eggs(
@@ -185,9 +184,7 @@ def score_eggs(
                 log.warning(notes[-1])
             _write_eggs(folder.path, eggs)
             write_csv(folder.path / "wells.csv", wells)
-            run = run_record(
-                identity, input=images, model_folder=model if isinstance(model, Path | str) else "given in Python"
-            )
+            run = run_record(identity, input=images, model_folder=source_name(model))
             egg_pages.write_plate_page(folder.path, plate, eggs, wells, classes, run, notes)
     return eggs
 

@@ -1,15 +1,19 @@
 """What the public functions share: the folder and the record of a run."""
 
+import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import jax
+import pandas as pd
 
 import zfjax
 from zfjax.errors import InputError
+from zfjax.io.outputs import write_csv, write_json
 from zfjax.io.run_folder import RunFolder, claim_folder
+from zfjax.io.tables import read_cells
 from zfjax.ops.device import describe_device
 from zfjax.ops.hosts import from_first_host, is_first_host
 from zfjax.progress import log
@@ -30,6 +34,24 @@ def finished_before(folder: RunFolder | None) -> bool:
     if finished and folder:
         log.info("%s holds this run, finished.", folder.path)
     return finished
+
+
+def write_training(folder: Path, training: Any) -> None:
+    training.model.save(folder / "model")
+    write_csv(folder / "predictions.csv", training.predictions)
+    write_json(folder / "metrics.json", training.metrics)
+
+
+def read_training(folder: Path, **columns: type) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The predictions, whose columns have those types, and the metrics of a finished training."""
+    cells = read_cells(folder / "predictions.csv", tuple(columns), ())
+    readers: dict[type, Any] = {str: cells.texts, int: cells.integers, float: cells.numbers}
+    predictions = pd.DataFrame({name: readers[kind](name) for name, kind in columns.items()})
+    return predictions, json.loads((folder / "metrics.json").read_bytes())
+
+
+def source_name(source: object) -> str:
+    return str(source) if isinstance(source, Path | str) else "given in Python"
 
 
 def announce(what: str) -> None:

@@ -1,6 +1,5 @@
 """Train a stager, stage frames, align two movies and compare groups."""
 
-import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -8,12 +7,21 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from zfjax.api.runs import Out, announce, finished_before, own_folder, require_seed, run_record
+from zfjax.api.runs import (
+    Out,
+    announce,
+    finished_before,
+    own_folder,
+    read_training,
+    require_seed,
+    run_record,
+    source_name,
+    write_training,
+)
 from zfjax.errors import InputError
 from zfjax.io.options import Reading
-from zfjax.io.outputs import write_csv, write_json
+from zfjax.io.outputs import write_csv
 from zfjax.io.run_folder import checksum
-from zfjax.io.tables import read_cells
 from zfjax.ops.device import on_cpu
 from zfjax.progress import log
 from zfjax.staging.cross_validation import Training, cross_validate, fold_count, labelled
@@ -62,31 +70,20 @@ def train(
         "simulate": simulate,
         "species": species and species.lower(),
     }
-    identity = {"command": "train", "data": frames.fingerprint(), "recipe": asdict(recipe), **plan}
+    identity = {"command": "train", "data": out and frames.fingerprint(), "recipe": asdict(recipe), **plan}
     outputs = ("metrics.json", "predictions.csv", "model", "report.html")
     with own_folder(out, identity, outputs, overwrite) as folder:
         if out and finished_before(folder):
-            return _read_training(Path(out))
+            results = read_training(Path(out), embryo=str, frame=int, fold=int, true_hpf=float, hpf=float)
+            return Training(*results, load_stager(out))
         announce(f"Training {recipe.model}, preset {preset}, with {len(frames.inputs)} frames in {plan['folds']} folds")
         training = cross_validate(frames, recipe, **plan, checkpoints=folder.checkpoints if folder else None)
         if folder:
             from zfjax.reports.staging_pages import write_training_page
 
-            training.model.save(folder.path / "model")
-            write_csv(folder.path / "predictions.csv", training.predictions)
-            write_json(folder.path / "metrics.json", training.metrics)
+            write_training(folder.path, training)
             write_training_page(folder.path, training, frames, run_record(identity, input=frames.name))
     return training
-
-
-def _read_training(folder: Path) -> Training:
-    cells = read_cells(folder / "predictions.csv", ("embryo", "frame", "fold", "true_hpf", "hpf"), ())
-    predictions = pd.DataFrame(
-        {"embryo": cells.texts("embryo")}
-        | {name: cells.integers(name) for name in ("frame", "fold")}
-        | {name: cells.numbers(name) for name in ("true_hpf", "hpf")}
-    )
-    return Training(predictions, json.loads((folder / "metrics.json").read_bytes()), load_stager(folder))
 
 
 def _open_model(model: ModelSource) -> tuple[Stager, dict[str, Any]]:
@@ -98,10 +95,6 @@ def _open_model(model: ModelSource) -> tuple[Stager, dict[str, Any]]:
         log.warning(SYNTHETIC_NOTE)
     weights = checksum(np.ravel(leaf) for leaf in jax.tree.leaves(stager.variables))
     return stager, {"model": stager.recipe.model, "weights": weights, "seed": stager.trained_on["seed"]}
-
-
-def _model_name(model: ModelSource) -> str:
-    return "given in Python" if isinstance(model, Stager) else str(model)
 
 
 def stage(
@@ -144,7 +137,7 @@ def stage(
             tables |= {"landmarks": landmark_table(stages)} if zebrafish else {}
             (folder.path / "landmarks.csv").unlink(missing_ok=True)
             _write_tables(folder.path, tables)
-            run = run_record(identity, input=frames.name, model_folder=_model_name(model), reading=reading)
+            run = run_record(identity, input=frames.name, model_folder=source_name(model), reading=reading)
             write_stages_page(folder.path, tables, frames, stager, run)
     return stages
 
@@ -168,7 +161,7 @@ def align(
 
     require_seed(seed)
     known, other = read_frames(reference, reading), read_frames(movie, reading)
-    identity = {"command": "align", "data": [known.fingerprint(), other.fingerprint()], "seed": seed}
+    identity = {"command": "align", "data": out and [known.fingerprint(), other.fingerprint()], "seed": seed}
     with own_folder(out, identity, ("alignment.csv", "report.html"), overwrite) as folder:
         announce(f"Aligning {len(other.inputs)} frames to {len(known.inputs)}")
         alignment = align_movies(known, other, seed)
@@ -199,7 +192,7 @@ def compare(
         choose_control(frames.name, frames.index.group, control),
         clock_hours(frames.name, frames.index),
     )
-    identity = {"command": "compare", "data": frames.fingerprint(), **model_identity, "control": control}
+    identity = {"command": "compare", "data": out and frames.fingerprint(), **model_identity, "control": control}
     with own_folder(out, identity, ("comparison.csv", "embryos.csv", "stages.csv", "report.html"), overwrite) as folder:
         announce(f"Comparing {frames.index.embryo.nunique()} embryos")
         stages = stage_frames(frames, stager)
@@ -209,6 +202,6 @@ def compare(
             from zfjax.reports.staging_pages import write_comparison_page
 
             _write_tables(folder.path, tables)
-            run = run_record(identity, input=frames.name, model_folder=_model_name(model), reading=reading)
+            run = run_record(identity, input=frames.name, model_folder=source_name(model), reading=reading)
             write_comparison_page(folder.path, tables, frames, stager, run)
     return tables["comparison"]

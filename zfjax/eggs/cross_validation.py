@@ -37,13 +37,6 @@ def positive_class(eggs: LabelledEggs, asked: str | None) -> str:
     return named[0] if named else eggs.classes[np.bincount(eggs.target).argmin()]
 
 
-def egg_fold_count(eggs: LabelledEggs, asked: int | None) -> int:
-    groups = eggs.table.group.nunique()
-    if asked is not None and not 2 <= asked <= groups:
-        raise InputError(f"{eggs.name}: --folds {asked} does not fit {groups} images or groups. Give 2 to {groups}.")
-    return asked or min(5, groups)
-
-
 def patch_folds(
     eggs: LabelledEggs, patches: pd.DataFrame, recipe: EggRecipe, folds: list[Fold], seed: int
 ) -> tuple[list[Fold], dict[int, np.ndarray]]:

@@ -21,12 +21,14 @@ from zfjax.models.pretrained import load_pretrained
 from zfjax.ops.launches import images_per_launch, in_batches
 from zfjax.ops.warps import warp
 from zfjax.training.folds import Fold
-from zfjax.training.task import Shared, Task, Variables, warmup_cosine
+from zfjax.training.task import Shared, Task, Variables, clip_norm, warmup_cosine
 from zfjax.training.trainer import Validation, train_folds
 
 CURVES = ("validation_loss", "validation_accuracy", "training_loss", "training_accuracy")
 FAST_HEAD_STEPS = 1500
 HEAD_DECAY = 0.01
+# A head on standardised features sends steep gradients into the layers that are tuned beneath it.
+STEEPEST = 10.0
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,8 @@ def _optimizers(
         return [(head, FAST_HEAD_STEPS), (optax.adamw(warmup_cosine(recipe.learning_rate, steps)), steps)]
 
     def slowing(optimizer: optax.GradientTransformation, epoch: int) -> optax.GradientTransformation:
-        return optax.chain(optimizer, optax.contrib.reduce_on_plateau(factor=0.2, patience=3, accumulation_size=epoch))
+        plateau = optax.contrib.reduce_on_plateau(factor=0.2, patience=3, accumulation_size=epoch)
+        return optax.chain(clip_norm(STEEPEST), optimizer, plateau)
 
     return [
         (slowing(optax.rmsprop(1e-3), head_epoch), recipe.head_epochs * head_epoch),

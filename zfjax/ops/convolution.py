@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -30,42 +31,50 @@ def _by_xla(x: Array, kernel: Array, stride: int, dtype: DTypeLike) -> Array:
     )
 
 
-def _patches(x: Array, size: int, stride: int) -> Array:
-    """Every window as a row of bfloat16. XLA's CPU back end copies that format fast only in pairs, as integers."""
+def _patches(x: Array, size: int, stride: int, fewest_parts: int = 1) -> tuple[Array, Callable[[Array], Array]]:
+    """Each window's corner, in parts that fit a CPU's cache, and a function from a part to its rows of bfloat16."""
+    # XLA's CPU back end copies that format fast only in pairs, as integers.
     pairs = jax.lax.bitcast_convert_type(x.astype(jnp.bfloat16).reshape(*x.shape[:3], -1, 2), jnp.uint32)
     padded = jnp.pad(pairs, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
     images, height, width, depth = padded.shape
-    shape = (images, (height - size) // stride + 1, (width - size) // stride + 1, size, size)
-    n, y, left, dy, dx = (jax.lax.broadcasted_iota(jnp.int32, shape, axis) for axis in range(5))
-    pixels = ((n * height + y * stride + dy) * width + left * stride + dx).ravel()
-    rows = padded.reshape(-1, depth).at[pixels].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return jax.lax.bitcast_convert_type(rows, jnp.bfloat16).reshape(*shape[:3], -1)
+    shape = (images, (height - size) // stride + 1, (width - size) // stride + 1)
+    n, y, left = (jax.lax.broadcasted_iota(jnp.int32, shape, axis) for axis in range(3))
+    within = (np.arange(size)[:, None] * width + np.arange(size)).reshape(1, -1)
+
+    def rows(corners: Array) -> Array:
+        pixels = (corners[:, None] + within).ravel()
+        values = padded.reshape(-1, depth).at[pixels].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return jax.lax.bitcast_convert_type(values, jnp.bfloat16).reshape(len(corners), -1)
+
+    wanted = min(max(fewest_parts, n.size * size * size * x.shape[-1] // _CACHED_VALUES), n.size)
+    parts = next(count for count in range(wanted, n.size + 1) if n.size % count == 0)
+    return ((n * height + y * stride) * width + left * stride).reshape(parts, -1), rows
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _by_product(x: Array, kernel: Array, stride: int) -> Array:
     """XLA's CPU convolution has no bfloat16 kernel, and its matrix product has."""
     matrix = kernel.reshape(-1, kernel.shape[-1]).astype(jnp.bfloat16)
-
-    def product(images: Array) -> Array:
-        patches = _patches(images, len(kernel), stride)
-        return device.matmul(patches.reshape(-1, len(matrix)), matrix, jnp.bfloat16).reshape(*patches.shape[:3], -1)
-
-    fitting = max(1, _CACHED_VALUES * stride**2 // (x.shape[1] * x.shape[2] * len(matrix)))
-    together = max(n for n in range(1, min(fitting, len(x)) + 1) if len(x) % n == 0)
-    if together == len(x):
-        return product(x)
-    parts = jax.lax.map(product, x.reshape(-1, together, *x.shape[1:]))
-    return parts.reshape(-1, *parts.shape[2:])
+    corners, rows = _patches(x, len(kernel), stride)
+    parts = jax.lax.map(lambda part: device.matmul(rows(part), matrix, jnp.bfloat16), corners)
+    return parts.reshape(len(x), -(-x.shape[1] // stride), -1, kernel.shape[-1])
 
 
 def _product_backward(stride: int, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    """The kernel's gradient needs a transposed product, for which there is no bfloat16 kernel either."""
     x, kernel = saved
-    for_x, for_kernel = jax.vjp(lambda x, kernel: _by_xla(x, kernel, stride, jnp.float32), x, kernel)[1](cotangent)
     if stride == 1:
         for_x = _by_product(cotangent, kernel[::-1, ::-1].mT, 1)
-    return for_x, for_kernel
+    else:
+        (for_x,) = jax.vjp(lambda x: _by_xla(x, kernel, stride, jnp.float32), x)[1](cotangent)
+    # A transposed product has no bfloat16 kernel either, and only a loop keeps XLA from making one of this.
+    corners, rows = _patches(x, len(kernel), stride, fewest_parts=2)
+    by_channel = cotangent.reshape(*corners.shape, -1).mT.astype(jnp.bfloat16)
+
+    def add(total: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + device.matmul(part[0], rows(part[1]), jnp.bfloat16), None
+
+    first = jnp.zeros_like(kernel).reshape(-1, kernel.shape[-1]).T
+    return for_x, jax.lax.scan(add, first, (by_channel, corners))[0].T.reshape(kernel.shape)
 
 
 _by_product.defvjp(lambda x, kernel, stride: (_by_product(x, kernel, stride), (x, kernel)), _product_backward)

@@ -17,7 +17,7 @@ from zfjax.staging.method import regression_task
 from zfjax.staging.recipes import Recipe
 from zfjax.staging.scores import baseline_hpf, summarise
 from zfjax.staging.stager import Stager, method_for
-from zfjax.training.folds import FINAL, Fold, assign_folds, make_folds
+from zfjax.training.folds import FINAL, Fold, assign_folds, fitting_count, make_folds
 from zfjax.training.task import Variables
 from zfjax.training.trainer import train_folds
 
@@ -50,11 +50,8 @@ def labelled(frames: Frames) -> Frames:
 
 def fold_count(frames: Frames, asked: int | None) -> int:
     embryos = frames.index.embryo.nunique()
-    if asked is None:
-        return (embryos if embryos <= 10 else 5) if frames.are_clouds else min(embryos, 4)
-    if not 2 <= asked <= embryos:
-        raise InputError(f"{frames.name}: --folds {asked} does not fit {embryos} embryos. Give 2 to {embryos}.")
-    return asked
+    usual = (embryos if embryos <= 10 else 5) if frames.are_clouds else 4
+    return fitting_count(frames.name, asked, usual, embryos, "embryos")
 
 
 def _with_simulations(frames: Frames, copies: int, seed: int) -> tuple[list[np.ndarray], np.ndarray]:

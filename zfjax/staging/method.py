@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from zfjax.ops.hosts import over_devices
 from zfjax.staging.recipes import Recipe
 from zfjax.training.folds import Fold
-from zfjax.training.task import Shared, Task, Variables, warmup_cosine
+from zfjax.training.task import Shared, Task, Variables, clip_norm, warmup_cosine
 
 # In standard deviations of the stage: nearly the absolute error, which is what is reported.
 HUBER_DELTA = 0.03
@@ -56,7 +56,7 @@ class Method:
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         adam = optax.adam(warmup_cosine(self.recipe.learning_rate, steps), b2=0.99)
-        return optax.chain(optax.clip_by_global_norm(1.0), adam)
+        return optax.chain(clip_norm(1.0), adam)
 
     def predict_hpf(self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]) -> np.ndarray:
         mean, deviation = np.asarray(variables.state["hpf_scale"], float)

@@ -28,6 +28,13 @@ class Fold:
         return self.number - FINAL
 
 
+def fitting_count(name: str, asked: int | None, usual: int, groups: int, kind: str) -> int:
+    """How many folds to make of that many groups."""
+    if asked is not None and not 2 <= asked <= groups:
+        raise InputError(f"{name}: --folds {asked} does not fit {groups} {kind}. Give 2 to {groups}.")
+    return asked or min(usual, groups)
+
+
 def assign_folds(groups: Shaped[np.ndarray, " rows"], count: int) -> Int[np.ndarray, " rows"]:
     """The fold that holds out each row. Groups are dealt out in the order of their names."""
     return np.unique(groups, return_inverse=True)[1] % count

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
@@ -37,6 +38,11 @@ class Task:
     optimizer: optax.GradientTransformation
     # `vmap` turns convolutions into slow grouped ones, so such tasks are unrolled over folds instead.
     convolutional: bool = False
+
+
+def clip_norm(most: float) -> optax.GradientTransformation:
+    """As `optax.clip_by_global_norm`, with one factor, which fuses into the next update and spares a pass."""
+    return optax.stateless(lambda steps, _: optax.tree.scale(most / jnp.maximum(optax.tree.norm(steps), most), steps))
 
 
 def warmup_cosine(peak: float, steps: int) -> optax.Schedule:
