@@ -98,7 +98,7 @@ def random_rotation(key: PRNGKeyArray) -> Float[Array, "3 3"]:
     )
 
 
-def random_stretch(key: PRNGKeyArray, amount: float) -> Float[Array, "3 3"]:
+def random_stretch(key: PRNGKeyArray, amount: float | Array) -> Float[Array, "3 3"]:
     """A random rotation, after which each axis is scaled by up to `amount` either way."""
     rotation_key, scale_key = jax.random.split(key)
     return random_rotation(rotation_key) * jax.random.uniform(scale_key, (1, 3), minval=1 - amount, maxval=1 + amount)

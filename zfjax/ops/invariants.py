@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from zfjax.ops.clouds import CloudStore, random_stretch, sample_rows
+from zfjax.ops import device
+from zfjax.ops.clouds import random_stretch, sample_rows
 
 # Widths of the neighbourhoods, in RMS radii. Each is half the one before.
 SCALES = (0.64, 0.32, 0.16, 0.08)
 NEAREST = 4
+FEATURES = 6 + 8 * len(SCALES) + NEAREST
 
 
 def anchor_features(
@@ -81,31 +83,35 @@ def _inverse(symmetric: Array) -> Array:
     return cofactors / _dot(symmetric[0], cofactors[0])
 
 
-@functools.partial(jax.jit, static_argnames=("size", "anchors", "stretch"))
+@functools.partial(jax.jit, static_argnames=("size", "anchors"))
 def view_features(
     key: PRNGKeyArray,
-    store: CloudStore,
-    cloud: Int[Array, ""],
+    cloud: Float[Array, "room 3"],
+    count: Int[Array, ""],
+    views: Int[Array, " views"],
     detected: Float[Array, " views"],
+    stretch: Float[Array, ""],
     *,
     size: int,
     anchors: int,
-    stretch: float,
 ) -> Float[Array, "views anchors features"]:
-    """Features of random views of one cloud. Each keeps a share `detected` of the nuclei, and at most `size`."""
-    count = store.count[cloud]
+    """Features of the numbered random views of a padded cloud.
 
-    def one(view: tuple[Array, Array]) -> Array:
-        rows_key, drop_key, anchor_key, stretch_key = jax.random.split(view[0], 4)
+    Each keeps a share `detected` of the nuclei, and at most `size`. Views at the end that keep none are padding.
+    """
+
+    def one(n: Array) -> Array:
+        rows_key, drop_key, anchor_key, stretch_key = jax.random.split(jax.random.fold_in(key, views[n]), 4)
         rows = sample_rows(rows_key, count, size)
-        kept = jax.random.uniform(drop_key, (size,)) < view[1] * jnp.maximum(count / size, 1)
+        kept = jax.random.uniform(drop_key, (size,)) < detected[n] * jnp.maximum(count / size, 1)
         # A small cloud comes with repeats, of which one copy counts. At least one nucleus stays.
         present = ((rows != jnp.roll(rows, 1)) & kept).at[0].max(~(kept & (rows != jnp.roll(rows, 1))).any())
-        chosen = jnp.searchsorted(jnp.cumsum(present), sample_rows(anchor_key, present.sum(), anchors) + 1)
-        points = store.points[store.start[cloud] + rows]
-        if stretch:
-            points = jnp.matmul(points, random_stretch(stretch_key, stretch), precision="highest")
-        return anchor_features(points, present, chosen)
+        ranks = sample_rows(anchor_key, present.sum(), anchors) + 1
+        chosen = jnp.searchsorted(jnp.cumsum(present), ranks, method="scan" if device.on_cpu() else "compare_all")
+        transform = jnp.where(stretch > 0, random_stretch(stretch_key, stretch), jnp.eye(3))
+        return anchor_features(jnp.matmul(cloud[rows], transform, precision="highest"), present, chosen)
 
-    views = (jax.random.split(key, len(detected)), detected)
-    return jax.lax.map(one, views) if jax.default_backend() == "cpu" else jax.vmap(one)(views)
+    if not device.on_cpu():
+        return jax.vmap(one)(jnp.arange(len(views)))
+    blank = jnp.zeros((len(views), anchors, FEATURES))
+    return jax.lax.fori_loop(0, (detected > 0).sum(), lambda n, done: done.at[n].set(one(n)), blank)

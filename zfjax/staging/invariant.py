@@ -10,7 +10,8 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from zfjax.models.invariant import AnchorNet
-from zfjax.ops.clouds import padded_size, store_clouds
+from zfjax.ops.clouds import canonical, padded_size
+from zfjax.ops.device import on_cpu
 from zfjax.ops.invariants import view_features
 from zfjax.ops.launches import compute_each
 from zfjax.staging.method import Method
@@ -31,16 +32,20 @@ def cloud_views(
     anchors: int = ANCHORS,
 ) -> Iterator[Float[np.ndarray, "views anchors features"]]:
     """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
-    store, shares = jax.device_put(store_clouds(clouds, padded=True)), jnp.array(detected, jnp.float32)
-    keys = (
-        list(jax.random.split(jax.random.key(seed), len(clouds)))
-        if seed is not None
-        else [jax.random.key(0)] * len(clouds)
-    )
+    # Launches take a fixed number of views and clouds of a few sizes, since compiling outlasts most of the work.
+    together = 8 if on_cpu() else 32
+    shares = np.pad(np.float32(detected), (0, -len(detected) % together)).reshape(-1, together)
+    numbers = np.arange(shares.size, dtype=np.int32).reshape(shares.shape)
+    first_key = jax.random.key(seed or 0)
 
-    def views(n: int) -> Array:
-        size = min(points, padded_size(len(clouds[n]), 128))
-        return view_features(keys[n], store, np.int32(n), shares, size=size, anchors=anchors, stretch=float(stretch))
+    def views(n: int) -> np.ndarray:
+        count, key = len(clouds[n]), first_key if seed is None else jax.random.fold_in(first_key, n)
+        size = min(points, padded_size(count, 128))
+        room = size if count <= size else padded_size(count, 1 << 15)
+        cloud = np.pad(canonical(clouds[n]), ((0, room - count), (0, 0)))
+        launch = functools.partial(view_features, key, cloud, np.int32(count), size=size, anchors=anchors)
+        parts = [launch(*some, np.float32(stretch)) for some in zip(numbers, shares, strict=True)]
+        return np.concatenate(parts)[: len(detected)]
 
     return compute_each(views, range(len(clouds)), "Describing clouds")
 
