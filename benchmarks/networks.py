@@ -39,7 +39,7 @@ def _our_step(recipe: Recipe, folds: int, steps: int, repeats: int) -> Figures:
     from zfjax.training.trainer import first_states
 
     _, inputs, task, shared = _task(recipe, 64)
-    split = make_folds(np.arange(len(inputs)) % 4)[:folds]
+    split = make_folds(np.arange(len(inputs)) % max(folds, 2))[:folds]
     states, shared, advance = (on_every_device(first_states(task, split, 0)), on_every_device(shared), lift(task))
     rows = np.stack([batch_rows(fold, 0, range(steps), recipe.batch) for fold in split])
 
@@ -53,12 +53,18 @@ def _our_frame(recipe: Recipe, frames: int, repeats: int) -> Figures:
     """From a NumPy cloud or image to hpf, with the centring, sampling and transfers that the peer is spared."""
     import jax
 
+    from zfjax.ops.clouds import pad_clouds
     from zfjax.training.folds import make_folds
 
     method, inputs, task, shared = _task(recipe, frames)
     variables = jax.device_put(task.init(jax.random.key(0), make_folds(np.arange(frames) % 2)[0]))
     one = timed(lambda: method.predict_hpf(variables, shared.constant, inputs[-1:]), repeats)
     movie = timed(lambda: method.predict_hpf(variables, shared.constant, inputs), 1)
+    if recipe.takes_clouds and jax.default_backend() != "cpu":
+        cloud = jax.device_put(pad_clouds(inputs[-1:], 1 << 15))
+        one["on_device_seconds"] = timed(lambda: np.asarray(method.padded_ensemble(variables, *cloud)), repeats)[
+            "seconds"
+        ]
     return one | {"frames_per_second": frames / movie["seconds"]}
 
 
@@ -79,7 +85,7 @@ def _modes(bench: Bench, model: str) -> list[str]:
 
 def _steps(bench: Bench, name: str, model: str, batch: int, folds: int) -> Figures:
     recipe = _recipe(bench, model, batch)
-    counts = (folds, 1, 2 if model in CNNS else 5) if bench.on_cpu else (folds, 20, 7)
+    counts = (folds, 1, 2 if model in CNNS else 5) if bench.on_cpu else (folds, 64, 7)
     peers = {f"PyTorch, {mode}": alone(_peer, "step", recipe, mode, *counts) for mode in _modes(bench, model)}
     return bench.record(name, f"{model}, {folds} folds, batch {recipe.batch}", alone(_our_step, recipe, *counts), peers)
 

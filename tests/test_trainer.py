@@ -10,7 +10,7 @@ from zfjax.training.folds import Fold, assign_balanced_folds, batch_rows
 from zfjax.training.trainer import Validation
 
 
-@pytest.mark.parametrize("layout", ["threads", "vmap", "unrolled"])
+@pytest.mark.parametrize("layout", ["threads", "vmap", "in_turn"])
 def test_every_layout_learns_the_same_and_one_fold_alone_matches(layout):
     together = train(layout=layout)
     np.testing.assert_allclose(weights(together), [TRUTH] * 4, atol=0.05)

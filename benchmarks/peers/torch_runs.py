@@ -1,6 +1,7 @@
 """PyTorch at its fastest: bfloat16 where native, channels last, fused Adam, `torch.compile` and CUDA graphs."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -26,30 +27,45 @@ def _network(recipe: Recipe, batch: int) -> tuple[torch.nn.Module, torch.Tensor]
 
 
 def _in_mode(function: Callable, mode: str, **options: bool) -> Callable:
-    return (
-        torch.compile(function, dynamic=False, options={"triton.cudagraphs": ON_GPU, **options})
-        if "compiled" in mode
-        else function
-    )
+    return torch.compile(function, dynamic=False, options={**options} or None) if "compiled" in mode else function
+
+
+def _replayed(work: Callable[[], Any]) -> Callable[[], Any]:
+    """On a GPU, all of `work` as one CUDA graph, so that Python launches nothing else."""
+    if not ON_GPU:
+        return work
+    graph, aside = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(aside):
+        for _ in range(3):
+            work()
+    with torch.cuda.graph(graph, stream=aside):
+        result = work()
+    return lambda: (graph.replay(), result)[1]
 
 
 def step(recipe: Recipe, mode: str, folds: int, steps: int, repeats: int) -> Figures:
     """One network stands for each fold in turn."""
     network, x = _network(recipe, recipe.batch)
-    optimizer = torch.optim.Adam(network.parameters(), 1e-5, fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), 1e-5, fused=True, capturable=ON_GPU)
 
     def loss(x: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=HALF):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=HALF, cache_enabled=False):
             output, skew = network(x) if recipe.takes_clouds else (network(x), 0)
         return (output.float() - 1).square().mean() + 1e-3 * skew
 
     objective = _in_mode(loss, mode)
 
+    def one_step() -> None:
+        optimizer.zero_grad()
+        objective(x).backward()
+        optimizer.step()
+
+    launch = functools.cache(lambda: _replayed(one_step))  # within the first run, which counts as compiling
+
     def run() -> None:
         for _ in range(folds * steps):
-            optimizer.zero_grad()
-            objective(x).backward()
-            optimizer.step()
+            launch()()
         if ON_GPU:
             torch.cuda.synchronize()
 
@@ -64,12 +80,19 @@ def frame(recipe: Recipe, mode: str, frames: int, repeats: int) -> Figures:
     predict = _in_mode(
         lambda x: (network(x)[0] if recipe.takes_clouds else network(x)).float().mean(), mode, freezing=True
     )
-    parts = x.split(1) if "cloud by cloud" in mode else [x]
-    one = timed(lambda: sum(predict(part).item() for part in parts), repeats)
+
+    def launch(parts: Sequence[torch.Tensor]) -> Callable:
+        return functools.cache(lambda: _replayed(lambda: sum(map(predict, parts))))
+
+    single = launch(x.split(1) if "cloud by cloud" in mode else [x])
+    one = timed(lambda: single()().item(), repeats)
     # A movie may batch its images; an ensemble is a batch already.
     together = 1 if recipe.takes_clouds else min(frames, 64 if ON_GPU else 4)
-    batches = parts if together == 1 else [x.expand(together, -1, -1, -1).contiguous(memory_format=torch.channels_last)]
+    if together == 1 and not ON_GPU:
+        return one | {"frames_per_second": 1 / one["seconds"]}
+    batch = single
+    if together > 1:
+        batch = launch([x.expand(together, -1, -1, -1).contiguous(memory_format=torch.channels_last)])
     launches = frames // together
-    if bench_movie := together > 1 or ON_GPU:
-        movie = timed(lambda: float(sum(predict(part).clone() for _ in range(launches) for part in batches)), 1)
-    return one | {"frames_per_second": launches * together / movie["seconds"] if bench_movie else 1 / one["seconds"]}
+    movie = timed(lambda: float(sum(batch()() for _ in range(launches))), 1)
+    return one | {"frames_per_second": launches * together / movie["seconds"]}

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from zfjax.ops import device
+from zfjax.ops.channels import mean_and_square, scale_and_shift
 from zfjax.ops.convolution import convolve
 
 Stage = Callable[[Array, bool], Array]
+MOMENTUM = 0.9
 
 
 class Conv(nn.Module):
@@ -24,8 +27,30 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         x = convolve(x, self.param("kernel", nn.initializers.he_uniform(), shape), self.stride)
         if self.use_bias:
-            x = x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)[None, None, None]
+            x = scale_and_shift(x, jnp.ones(self.features), self.param("bias", nn.initializers.zeros, (self.features,)))
         return x
+
+
+class BatchNorm(nn.Module):
+    """As Flax's, with a leaner gradient."""
+
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "images _ _ channels"], train: bool) -> Float[Array, "images _ _ channels"]:
+        shape = x.shape[-1:]
+        kept = (
+            self.variable("batch_stats", "mean", jnp.zeros, shape),
+            self.variable("batch_stats", "var", jnp.ones, shape),
+        )
+        mean, variance = (statistic.value for statistic in kept)
+        if train:
+            mean, square = mean_and_square(x)
+            variance = jnp.maximum(square - mean * mean, 0)
+            for statistic, now in zip(kept, (mean, variance), strict=True):
+                statistic.value = MOMENTUM * statistic.value + (1 - MOMENTUM) * now
+        scale = self.param("scale", nn.initializers.ones, shape) * jax.lax.rsqrt(variance + self.epsilon)
+        return scale_and_shift(x, scale, self.param("bias", nn.initializers.zeros, shape) - mean * scale)
 
 
 class NormedConv(nn.Module):
@@ -37,8 +62,7 @@ class NormedConv(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "images _ _ _"], train: bool) -> Float[Array, "images _ _ features"]:
         x = Conv(self.features, self.size, self.stride, use_bias=False, name="conv")(x)
-        norm = nn.BatchNorm(not train, momentum=0.9, epsilon=self.epsilon, dtype=x.dtype, name="norm")
-        return norm(x.reshape(-1, self.features)).reshape(x.shape)
+        return BatchNorm(self.epsilon, name="norm")(x, train)
 
 
 def linear_output(outputs: int) -> nn.Dense:

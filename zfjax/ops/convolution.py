@@ -21,6 +21,9 @@ def convolve(x: Maps, kernel: Float[Array, "size size inputs outputs"], stride: 
     dtype = device.fast_dtype()
     if device.on_cpu() and dtype == jnp.bfloat16 and x.shape[-1] % 2 == kernel.shape[-1] % 2 == 0:
         return _by_product(x, kernel, stride)
+    if x.shape[-1] == 1 and not device.on_cpu():  # tensor cores take no single channel
+        whole = (0, 0)
+        x, kernel = jnp.pad(x, (whole, whole, whole, (0, 7))), jnp.pad(kernel, (whole, whole, (0, 7), whole))
     return _by_xla(x, kernel, stride, device.activation_dtype())
 
 
@@ -112,8 +115,13 @@ def _pool_backward(
 ) -> tuple[Array]:
     """Selects and sums, which fuse; XLA's own select-and-scatter is over ten times slower on a CPU."""
     x, winner = saved
+    if size == stride and before == after == 0:  # windows that do not overlap need no sum
+        place = np.arange(size * size, dtype=np.int8).reshape(1, 1, size, 1, size, 1)
+        tiles = jnp.where(winner[:, :, None, :, None] == place, cotangent[:, :, None, :, None], 0)
+        covered = tiles.reshape(len(x), size * winner.shape[1], -1, x.shape[-1])
+        return (device.unfused(jnp.pad(covered, [(0, rest) for rest in np.subtract(x.shape, covered.shape)])),)
     spread: Callable = jax.linear_transpose(lambda x: _windows(x, size, stride, before, after, 0.0), x)
-    return spread([jnp.where(winner == n, cotangent, 0) for n in range(size * size)])
+    return (device.unfused(spread([jnp.where(winner == n, cotangent, 0) for n in range(size * size)])[0]),)
 
 
 _max_pool.defvjp(_pool_forward, _pool_backward)

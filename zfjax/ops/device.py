@@ -2,12 +2,22 @@
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+GPU_OPTIONS: dict[str, Any] = {
+    # Small kernels that do not depend on each other run side by side.
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    # Trying out kernels takes longer than most runs.
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_experimental_enable_fusion_autotuner": False,
+}
 
 
 def on_cpu() -> bool:
@@ -46,6 +56,21 @@ def fast_dtype() -> DTypeLike:
 def activation_dtype() -> DTypeLike:
     """The format of values between layers. On a CPU only the inputs of a product gain from bfloat16."""
     return jnp.float32 if on_cpu() else fast_dtype()
+
+
+def unfused(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`x`, which an accelerator's compiler must compute apart from what reads it."""
+    return x if on_cpu() else jax.lax.optimization_barrier(x)
+
+
+def compiled(function: Callable, **arguments: Any) -> Callable:
+    """`jax.jit` with `GPU_OPTIONS` on an NVIDIA GPU. The result cannot be called from inside another `jit`."""
+
+    @functools.cache
+    def jitted() -> Callable:
+        return jax.jit(function, compiler_options=GPU_OPTIONS if cuda_generation() else None, **arguments)
+
+    return functools.wraps(function)(lambda *inputs, **named: jitted()(*inputs, **named))
 
 
 def matmul(a: Float[Array, "..."], b: Float[Array, "..."], dtype: DTypeLike) -> Float[Array, "..."]:

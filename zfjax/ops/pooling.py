@@ -6,6 +6,7 @@ Here the winners are found without gradients, and only they are differentiated.
 
 import functools
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Literal
 
 import jax
@@ -86,7 +87,7 @@ def _maxima(way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, po
     if way == "xla":
         return device.matmul(_hidden(thin, points, dtype), kernel, dtype).max(1)
     if way == "hopper":
-        return _on_hopper(thin, kernel, points)[0]
+        return _kernels().maxima_and_winners(thin, kernel, points, with_winners=False)[0]
     return _by_cloud(lambda scores: scores.max(0), dtype, thin, kernel, points)
 
 
@@ -94,7 +95,8 @@ def _maxima_forward(
     way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
 ) -> tuple[Array, Callable]:
     if way == "hopper":
-        return _on_hopper(thin, kernel, points)
+        maxima, winners = _kernels().maxima_and_winners(thin, kernel, points)
+        return maxima, jax.tree_util.Partial(_back_on_hopper, thin, kernel, points, winners)
     winners = _winners(way, dtype, thin, kernel, points)
     gradient_dtype = jnp.float32 if way == "by_cloud" else dtype
 
@@ -111,25 +113,23 @@ def _maxima_forward(
     return jax.vjp(at_winners, thin, kernel, points)
 
 
-def _on_hopper(thin: Sequence[Layer], kernel: Array, points: Array) -> tuple[Array, Callable]:
-    from zfjax.ops.pooling_kernel import maxima_and_winners  # Pallas is slow to import
+def _kernels() -> ModuleType:
+    from zfjax.ops import pooling_kernel  # Pallas is slow to import
 
-    maxima, winners = maxima_and_winners(thin, kernel, points)
-    return maxima, jax.tree_util.Partial(_back_on_hopper, thin, kernel, points, winners)
+    return pooling_kernel
 
 
 def _back_on_hopper(thin: Sequence[Layer], kernel: Array, points: Array, winners: Array, cotangent: Array) -> tuple:
-    from zfjax.ops.pooling_kernel import pull_back
-
     def first_layer(layer: Layer, points: Array) -> Array:
+        """Before its ReLU, whose gradient the kernel takes."""
         xyz = jnp.take_along_axis(points.mT, winners[:, None], axis=2, mode="promise_in_bounds")
         weights = jnp.broadcast_to(layer[0], (len(points), *layer[0].shape[-2:]))
         # Written out, it fuses with its neighbours and keeps float32.
         product = sum(weights[:, axis, :, None] * xyz[:, axis, None] for axis in range(3))
-        return jax.nn.relu(product + layer[1][None, :, None]).astype(jnp.bfloat16)
+        return (product + layer[1][None, :, None]).astype(jnp.bfloat16)
 
     inputs, through_first = jax.vjp(first_layer, thin[0], points)
-    for_middle, for_kernel, for_inputs = pull_back(thin[1:], kernel, inputs, cotangent)
+    for_middle, for_kernel, for_inputs = _kernels().pull_back(thin[1:], kernel, jax.nn.relu(inputs), cotangent)
     for_first, for_points = through_first(for_inputs)
     return [for_first, *for_middle], for_kernel, for_points
 

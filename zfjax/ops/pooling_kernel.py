@@ -61,8 +61,9 @@ def maxima_and_winners(
     thin: Sequence[tuple[Array, Array]],
     kernel: Float[Array, "depth channels"],
     points: Float[Array, "clouds points 3"],
+    with_winners: bool = True,
 ) -> tuple[Float32[Array, "clouds channels"], Int[Array, "clouds channels"]]:
-    """The maximum over points of `kernel` applied to the thin layers' output, and the point that attains it."""
+    """The maximum over points of `kernel` applied to the thin layers' output, and its point, if wanted."""
     # Repeating a point changes no maximum. A padding row that wins stands for the last real row.
     padded = jnp.pad(points, ((0, 0), (0, -points.shape[1] % BLOCK_POINTS), (0, 0)), mode="edge")
     (clouds, count, _), (depth, channels) = padded.shape, kernel.shape
@@ -92,7 +93,7 @@ def maxima_and_winners(
         def pool(step: Any, tile: Any) -> None:
             scores = _product(tile.transpose((1, 0)), hidden)
             row = plgpu.broadcasted_iota(jnp.int32, scores.shape, 1, layout=plgpu.Layout.WGMMA)
-            top = jax.lax.bitcast_convert_type(pack(scores, row, mask).max(1), jnp.int32)
+            top = jax.lax.bitcast_convert_type((pack(scores, row, mask) if with_winners else scores).max(1), jnp.int32)
             out_ref[cloud, block, pl.ds(step[0] * TILE_CHANNELS, TILE_CHANNELS)] = top | (block * BLOCK_POINTS)
 
         pl.run_scoped(thin_layers, *(_shared(*k.shape[-2:]) for k in middle))

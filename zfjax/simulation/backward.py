@@ -99,7 +99,7 @@ def _first_objects(key: PRNGKeyArray, real: RealFrame, capacity: int) -> Float[A
     return chosen + direction / jnp.linalg.norm(direction, axis=1, keepdims=True) * length
 
 
-@functools.partial(jax.jit, static_argnames=("k", "real_capacity", "capacity", "total"))
+@functools.partial(device.compiled, static_argnames=("k", "real_capacity", "capacity", "total"))
 def _simulate(
     key: PRNGKeyArray, source: _Source, radius_um: float, *, k: int, real_capacity: int, capacity: int, total: int
 ) -> tuple[Array, Array]:

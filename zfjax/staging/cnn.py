@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt8
 
 from zfjax.models.networks import SplitNetwork, only_stages
 from zfjax.models.pretrained import load_pretrained
+from zfjax.ops.device import compiled
 from zfjax.ops.launches import images_per_launch, in_batches
 from zfjax.ops.projection import resized
 from zfjax.ops.warps import augment, in_disc, turns
@@ -79,7 +80,7 @@ class CnnMethod(Method):
         )
         return self.misfit(output[:, 0], target), {name: stats for name, stats in changed.items() if stats}
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(compiled, static_argnums=0)
     def _ensemble(
         self, variables: Variables, frozen: PyTree, images: UInt8[Array, "batch px px"]
     ) -> Float[Array, " batch"]:

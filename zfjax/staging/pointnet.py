@@ -81,8 +81,8 @@ class PointNetMethod(Method):
         points = samples.reshape(-1, self.recipe.points, 3) / variables.state["radius_um"]
         return self.network.apply({"params": variables.params}, points)[0].reshape(len(clouds), -1).mean(1)
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _raw_ensemble(
+    @functools.partial(device.compiled, static_argnums=0)
+    def padded_ensemble(
         self, variables: Variables, padded: Float[Array, "frames room 3"], count: Int[Array, " frames"]
     ) -> Float[Array, " frames"]:
         return self._ensemble(variables, store_on_device(padded, count), jnp.arange(len(count)))
@@ -97,6 +97,6 @@ class PointNetMethod(Method):
         room = padded_size(max(map(len, inputs)), 1 << 15)
 
         def launch(some: np.ndarray) -> Array:
-            return self._raw_ensemble(variables, *pad_clouds([inputs[n] for n in some], room))
+            return self.padded_ensemble(variables, *pad_clouds([inputs[n] for n in some], room))
 
         return in_batches(launch, frames, FRAMES_PER_LAUNCH if len(inputs) > 1 else 1, "Staging")

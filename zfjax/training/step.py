@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from zfjax.ops import device
 from zfjax.training.task import Shared, Task, Variables
 
-Layout = Literal["vmap", "unrolled", "in_turn", "threads"]
+Layout = Literal["vmap", "in_turn", "threads"]
 # The most steps that one call takes.
 CHUNK = 64
 DEVICES = "devices"
@@ -75,8 +75,8 @@ def lift(task: Task, layout: Layout | None = None) -> Advance:
     step = functools.partial(train_step, task)
     if layout == "threads":
         return _in_threads(step)
-    loop = jax.jit(
-        functools.partial(_vmapped if layout == "vmap" else _unrolled, step),
+    loop = device.compiled(
+        functools.partial(_vmapped if layout == "vmap" else _spread, step),
         donate_argnums=0,
         out_shardings=_sharding() if jax.device_count() > 1 else None,
     )
@@ -138,16 +138,14 @@ def _vmapped(
     return [jax.tree.map(lambda leaf, n=n: leaf[n], stacked) for n in range(len(states))], losses[: len(states)]
 
 
-def _unrolled(
+def _spread(
     step: Callable, states: list[FoldState], shared: Shared, rows: Array, count: Array
 ) -> tuple[list[FoldState], Array]:
-    """The folds in turn, with each batch spread over the devices."""
+    """One fold, with each batch spread over the devices."""
 
-    def spread(batch: Array) -> Array:
-        return jax.lax.with_sharding_constraint(batch, _sharding(DEVICES)) if jax.device_count() > 1 else batch
+    def one_fold(state: FoldState, shared: Shared, rows: Array) -> tuple[FoldState, Array]:
+        batch = jax.lax.with_sharding_constraint(rows[0], _sharding(DEVICES)) if jax.device_count() > 1 else rows[0]
+        return step(state, shared, batch)
 
-    def all_folds(states: list[FoldState], shared: Shared, rows: Array) -> tuple[list[FoldState], Array]:
-        results = [step(state, shared, spread(batch)) for state, batch in zip(states, rows, strict=True)]
-        return [state for state, _ in results], jnp.stack([loss for _, loss in results])
-
-    return _repeat(all_folds, states, shared, rows, count)
+    state, losses = _repeat(one_fold, states[0], shared, rows, count)
+    return [state], losses

@@ -36,7 +36,7 @@ class Task:
     # (variables, batch, key) -> (loss, next state)
     loss: Callable[[Variables, PyTree, PRNGKeyArray], tuple[Float[Array, ""], PyTree]]
     optimizer: optax.GradientTransformation
-    # `vmap` turns convolutions into slow grouped ones, so such tasks are unrolled over folds instead.
+    # `vmap` turns convolutions into slow grouped ones, so such tasks' folds take turns instead.
     convolutional: bool = False
 
 
