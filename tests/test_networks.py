@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import safetensors.numpy
 
 import zfjax
+from zfjax.models.layers import BatchNorm
 from zfjax.models.networks import SplitNetwork, only_stages
 from zfjax.models.pretrained import load_pretrained, weights_file
 from zfjax.ops import device
@@ -47,7 +49,23 @@ def test_the_bfloat16_convolution_matches_xla(size, stride, side, rng, monkeypat
         return value, *pull_back(jnp.cos(jnp.arange(value.size, dtype=value.dtype)).reshape(value.shape))
 
     for ours, wanted in zip(results(jnp.bfloat16), results(jnp.float32), strict=True):
-        assert np.linalg.norm(ours - wanted) < 0.01 * np.linalg.norm(wanted)
+        assert np.linalg.norm(np.float32(ours) - wanted) < 0.01 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_batch_norm_and_its_gradient_match_flax(train, rng):
+    x, (scale, bias, mean, var) = jnp.float32(rng.normal(2, 3, (3, 7, 5, 4))), jnp.float32(rng.uniform(1, 2, (4, 4)))
+
+    def results(norm, *mode):
+        def loss(params, x):
+            variables = {"params": params, "batch_stats": {"mean": mean, "var": var}}
+            y, kept = norm.apply(variables, x, *mode, mutable=["batch_stats"])
+            return jnp.sin(y).sum(), kept
+
+        return jax.value_and_grad(loss, (0, 1), has_aux=True)({"scale": scale, "bias": bias}, x)
+
+    ours, wanted = results(BatchNorm(1e-3), train), results(nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4), ours, wanted)
 
 
 @pytest.mark.parametrize("window", [(2, 2, 0, 0), (3, 2, 1, 1), (3, 1, 1, 1), (3, 2, 0, 1)])

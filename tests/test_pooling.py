@@ -47,7 +47,14 @@ def test_values_and_gradients_match_the_dense_form(way, dtype, for_values, for_g
 
     with jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default"):
         assert error(jax.jit(ours)(*problem(points)), dense(*problem(points))) < for_values
-        assert error(gradient(ours), gradient(dense)) < for_gradients
+        assert max(jax.tree.leaves(jax.tree.map(error, gradient(ours), gradient(dense)))) < for_gradients
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="needs the interpreter of JAX 0.12")
+def test_the_hopper_kernels_when_interpreted():
+    interpreter = pytest.importorskip("jax._src.pallas.mosaic_gpu.interpret.params")
+    with interpreter.force_gpu_interpret_mode():
+        test_values_and_gradients_match_the_dense_form("hopper", jnp.bfloat16, 1e-2, 0.15, 300)
 
 
 @pytest.mark.parametrize("points", [100, 4096])

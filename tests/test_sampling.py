@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from zfjax.ops.clouds import canonical, jitter, random_rotation, sample_rows
+from zfjax.ops.clouds import canonical, jitter, pad_clouds, random_rotation, sample_rows, store_on_device
 from zfjax.ops.projection import network_image
 from zfjax.ops.warps import warp
 
@@ -42,6 +42,13 @@ def test_jitter_adds_no_points_to_a_small_cloud():
 def test_a_grid_has_one_canonical_order(rng):
     grid = np.indices((4, 4, 4), float).reshape(3, -1).T
     np.testing.assert_allclose(canonical(rng.permutation(grid) + 1e5), canonical(grid), atol=1e-6)
+
+
+def test_a_device_orders_clouds_as_the_host_does(rng):
+    clouds = [rng.normal(size=(count, 3)) * 100 + 1e8 for count in (1, 40, 64)]
+    store = store_on_device(*map(jnp.asarray, pad_clouds(clouds, 64)))
+    for cloud, start, count in zip(clouds, store.start, store.count, strict=True):
+        np.testing.assert_allclose(store.points[start : start + count], canonical(cloud), atol=1e-3)
 
 
 def test_warp_matches_scipy(rng):

@@ -1,5 +1,6 @@
 import linear_task
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +8,7 @@ from linear_task import TRUTH, X, train, weights
 
 from zfjax.errors import InputError, TrainingError
 from zfjax.training.folds import Fold, assign_balanced_folds, batch_rows
+from zfjax.training.task import clip_norm
 from zfjax.training.trainer import Validation
 
 
@@ -80,3 +82,12 @@ def test_balanced_folds_keep_groups_whole_and_spread_the_rare_class(seed):
     folds = assign_balanced_folds(groups, classes, 5, seed)
     assert all(len(set(folds[groups == group])) == 1 for group in groups)
     assert np.bincount(folds[classes == 1], minlength=5).min() >= 4
+
+
+@pytest.mark.parametrize("size", [0.0, 0.1, 50.0])
+def test_clipping_matches_optax(size, rng):
+    gradient = {"a": size * rng.normal(size=(3, 2)), "b": size * rng.normal(size=4)}
+    ours, wanted = (
+        clip.update(gradient, optax.EmptyState())[0] for clip in (clip_norm(2), optax.clip_by_global_norm(2))
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), ours, wanted)

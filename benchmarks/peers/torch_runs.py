@@ -41,7 +41,12 @@ def _replayed(work: Callable[[], Any]) -> Callable[[], Any]:
             work()
     with torch.cuda.graph(graph, stream=aside):
         result = work()
-    return lambda: (graph.replay(), result)[1]
+
+    def replay() -> Any:
+        graph.replay()
+        return result
+
+    return replay
 
 
 def step(recipe: Recipe, mode: str, folds: int, steps: int, repeats: int) -> Figures:

@@ -34,7 +34,7 @@ def cloud_views(
     """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
     # Launches take a fixed number of views and clouds of a few sizes, since compiling outlasts most of the work.
     together = 8 if on_cpu() else 32
-    shares = np.pad(np.float32(detected), (0, -len(detected) % together)).reshape(-1, together)
+    shares = np.pad(np.array(detected, np.float32), (0, -len(detected) % together)).reshape(-1, together)
     numbers = np.arange(shares.size, dtype=np.int32).reshape(shares.shape)
     first_key = jax.random.key(seed or 0)
 
