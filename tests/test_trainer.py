@@ -1,4 +1,5 @@
 import linear_task
+import jax
 import numpy as np
 import optax
 import pytest
@@ -87,6 +88,7 @@ def test_balanced_folds_keep_groups_whole_and_spread_the_rare_class(seed):
 @pytest.mark.parametrize("size", [0.0, 0.1, 50.0])
 def test_clipping_matches_optax(size, rng):
     gradient = {"a": size * rng.normal(size=(3, 2)), "b": size * rng.normal(size=4)}
+    gradient = jax.tree.map(np.float32, gradient)
     ours, wanted = (
         clip.update(gradient, optax.EmptyState())[0] for clip in (clip_norm(2), optax.clip_by_global_norm(2))
     )

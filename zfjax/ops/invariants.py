@@ -17,8 +17,6 @@ from zfjax.ops.clouds import random_stretch, sample_rows
 # Widths of the neighbourhoods, in RMS radii. Each is half the one before.
 SCALES = (0.64, 0.32, 0.16, 0.08)
 NEAREST = 4
-# The size of a deformation's quadratic terms, against its linear ones.
-BEND = 0.2
 FEATURES = 6 + 8 * len(SCALES) + NEAREST
 
 
@@ -85,12 +83,15 @@ def _inverse(symmetric: Array) -> Array:
     return cofactors / _dot(symmetric[0], cofactors[0])
 
 
-def _deformed(key: PRNGKeyArray, points: Float[Array, "points 3"], amount: Float[Array, ""]) -> Array:
+def _deformed(key: PRNGKeyArray, points: Float[Array, "points 3"], stretch: Array, bend: Array) -> Array:
     """Bent and stretched, as one embryo is against another. A model then cannot tell embryos apart by their shape."""
-    bend_key, stretch_key = jax.random.split(key)
-    bend = jax.random.normal(bend_key, (9, 3)) * BEND * amount * jax.lax.rsqrt(_dot(points, points).mean() + 1e-30)
+    quadratic = (
+        jax.random.normal(jax.random.fold_in(key, 2), (9, 3))
+        * bend
+        * jax.lax.rsqrt(_dot(points, points).mean() + 1e-30)
+    )
     with jax.default_matmul_precision("highest"):
-        return (points + _outer(points, points).reshape(-1, 9) @ bend) @ random_stretch(stretch_key, amount)
+        return (points + _outer(points, points).reshape(-1, 9) @ quadratic) @ random_stretch(key, stretch)
 
 
 @functools.partial(device.compiled, static_argnames=("size", "anchors"))
@@ -101,6 +102,7 @@ def view_features(
     views: Int[Array, " views"],
     detected: Float[Array, " views"],
     stretch: Float[Array, ""],
+    bend: Float[Array, ""],
     *,
     size: int,
     anchors: int,
@@ -118,8 +120,8 @@ def view_features(
         present = ((rows != jnp.roll(rows, 1)) & kept).at[0].max(~(kept & (rows != jnp.roll(rows, 1))).any())
         ranks = sample_rows(anchor_key, present.sum(), anchors) + 1
         chosen = jnp.searchsorted(jnp.cumsum(present), ranks, method="scan" if device.on_cpu() else "compare_all")
-        points = cloud[rows]
-        return anchor_features(jnp.where(stretch > 0, _deformed(stretch_key, points, stretch), points), present, chosen)
+        points = jnp.where(stretch > 0, _deformed(stretch_key, cloud[rows], stretch, bend), cloud[rows])
+        return anchor_features(points, present, chosen)
 
     if not device.on_cpu():
         return jax.vmap(one)(jnp.arange(len(views)))

@@ -19,6 +19,8 @@ from zfjax.training.task import Variables, warmup_cosine
 
 ANCHORS = 64
 MOST_MISSED = 0.35
+# The size of a training view's quadratic deformation, against its stretch.
+BEND = 0.16
 # Unless the recipe says how many, views are made until about this many nuclei have been looked at.
 VIEW_BUDGET = 4e7
 
@@ -30,6 +32,7 @@ def cloud_views(
     stretch: float = 0,
     seed: int | None = None,
     anchors: int = ANCHORS,
+    bend: float = 0,
 ) -> Iterator[Float[np.ndarray, "views anchors features"]]:
     """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
     # Launches take a fixed number of views and clouds of a few sizes, since compiling outlasts most of the work.
@@ -44,7 +47,7 @@ def cloud_views(
         room = size if count <= size else padded_size(count, 1 << 15)
         cloud = np.pad(canonical(clouds[n]), ((0, room - count), (0, 0)))
         launch = functools.partial(view_features, key, cloud, np.int32(count), size=size, anchors=anchors)
-        parts = [launch(*some, np.float32(stretch)) for some in zip(numbers, shares, strict=True)]
+        parts = [launch(*some, np.float32(stretch), np.float32(bend)) for some in zip(numbers, shares, strict=True)]
         return np.concatenate(parts)[: len(detected)]
 
     return compute_each(views, range(len(clouds)), "Describing clouds")
@@ -60,7 +63,8 @@ class InvariantMethod(Method):
         count = self.recipe.views or int(np.clip(VIEW_BUDGET / cost, 8, 96))
         # A quarter of the views are whole.
         missed = np.linspace(-MOST_MISSED / 3, MOST_MISSED, count).clip(0)
-        views = cloud_views(inputs, list(1 - missed), self.recipe.points, self.recipe.stretch, seed)
+        stretch = self.recipe.stretch
+        views = cloud_views(inputs, list(1 - missed), self.recipe.points, stretch, seed, bend=BEND * stretch)
         kept, moments = [], []
         for features in views:
             kept.append(features.astype(np.float16))
