@@ -28,7 +28,7 @@ CURVES = ("validation_loss", "validation_accuracy", "training_loss", "training_a
 FAST_HEAD_STEPS = 1500
 HEAD_DECAY = 0.01
 # A head on standardised features sends steep gradients into the layers that are tuned beneath it.
-STEEPEST = 1.0
+STEEPEST = 10.0
 
 
 @dataclass(frozen=True)
