@@ -30,7 +30,7 @@ class Tuning:
     width: int | None = None
     """Width of a cloud model's first layer. The paper's PointNet has 64."""
     stretch: float | None = None
-    """Stretch training clouds by up to this share along random axes."""
+    """Stretch training clouds by up to this share along random axes; invariant also bends them."""
     upright: bool | None = None
     """Turn PointNet's samples onto their principal axes."""
     views: int | None = None
