@@ -22,7 +22,7 @@ def main(pool: int = 60, embryos: int = 6, trials: int = 1000) -> None:
     model, rng = zfjax.load_stager("synthetic-gastrula"), np.random.default_rng(0)
 
     def lines(change: dict[str, Any]) -> "pd.DataFrame":
-        movies = {str(n): gastrula_movie(100 + n, frames=FRAMES, density=0.5, **change) for n in range(pool)}
+        movies = {str(n): gastrula_movie(200 + n, frames=FRAMES, density=0.5, **change) for n in range(pool)}
         stages = zfjax.stage(movies, model)
         return embryo_lines(stages, stages.embryo, stages.frame * (LAST_HPF - FIRST_HPF) / (FRAMES - 1), model)
 

@@ -20,7 +20,7 @@ from zfjax.training.task import Variables, warmup_cosine
 ANCHORS = 64
 MOST_MISSED = 0.35
 # The size of a training view's quadratic deformation, against its stretch.
-BEND = 0.16
+BEND = 0.13
 # Unless the recipe says how many, views are made until about this many nuclei have been looked at.
 VIEW_BUDGET = 4e7
 
