@@ -52,6 +52,11 @@ def write_inputs(folder: Path, frames: int, density: float, time_points: int, we
     tifffile.imwrite(
         folder / "stack.tif", np.stack([stack] * time_points), imagej=True, resolution=(1, 1), metadata=metadata
     )
+    write_plate(folder, wells, side_px)
+
+
+def write_plate(folder: Path, wells: int, side_px: int) -> None:
+    """Images with four eggs each in `plate`, and their `labels.csv`."""
     (folder / "plate").mkdir()
     rng, labels = np.random.default_rng(20), []
     for n in range(wells):

@@ -1,5 +1,5 @@
-import linear_task
 import jax
+import linear_task
 import numpy as np
 import optax
 import pytest

@@ -1,0 +1,71 @@
+"""The manual's commands and examples, run as written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+import zfjax
+from benchmarks.commands import write_plate
+from benchmarks.nuclei import rendered_stack
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def run_commands(cli, *pages):
+    lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [line for line in lines if line.startswith("zfjax ")]
+    assert commands
+    for command in commands:
+        status, _, message = cli(*shlex.split(command)[1:])
+        assert status == 0, (command, message)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_readme(cli):
+    run_commands(cli, "README.md")
+    assert len(pd.read_csv("staged/stages.csv")) == 60
+
+
+def test_the_pages_on_clouds(cli):
+    Path("manifest.csv").write_text(blocks("docs/staging.md", "csv")[0])
+    for seed, name in enumerate(["wt1", "wt2", "wt3", "wildtype", "mutant", "tracks", "export"]):
+        zfjax.synthetic_gastrula(seed, frames=12, density=0.005, out=f"{name}.csv")
+    groups = {"embryo": list("abc"), "path": ["wt1.csv", "wt2.csv", "mutant.csv"], "group": ["wt", "wt", "mutant"]}
+    pd.DataFrame(groups).assign(minutes_per_frame=29).to_csv("groups.csv", index=False)
+    movie = np.broadcast_to(rendered_stack((24, 64, 64), seed=0)[0][None, :, None], (2, 24, 2, 64, 64))
+    sizes = {"PhysicalSizeX": 1, "PhysicalSizeY": 1, "PhysicalSizeZ": 2}
+    tifffile.imwrite("movie.ome.tif", movie, metadata={"axes": "TZCYX", **sizes})
+    run_commands(cli, "docs/staging.md", "docs/simulation.md", "docs/formats.md")
+    assert pd.read_csv("compared/comparison.csv").group.tolist() == ["mutant"]
+
+
+def test_the_page_on_eggs(cli, hub_resnet, monkeypatch):
+    monkeypatch.setattr("zfjax.models.pretrained.weights_file", lambda *_: Path(hub_resnet))
+    write_plate(Path(), wells=6, side_px=512)
+    for name in ("plate1", "plate2"):
+        shutil.copytree("plate", name)
+    Path("labels.csv").write_text(Path("labels.csv").read_text().replace("plate/", "plate2/"))
+    Path("map.csv").write_text("well,dose\nA1,0\nA2,5\n")
+    run_commands(cli, "docs/eggs.md")
+    assert pd.read_csv("corrected/eggs.csv").label.tolist().count("unfertilised") == 6
+
+
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/adding-a-model.md"])
+def test_the_python_examples(page):
+    code = "\n".join(blocks(page, "python"))
+    assert "assert" in code
+    exec(code, {"__name__": __name__})
