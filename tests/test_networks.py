@@ -46,7 +46,7 @@ def test_the_bfloat16_convolution_matches_xla(size, stride, side, rng, monkeypat
     def results(dtype):
         monkeypatch.setattr(device, "fast_dtype", lambda: dtype)
         value, pull_back = jax.vjp(lambda x, kernel: convolve(x, kernel, stride), x, kernel)
-        return value, *pull_back(jnp.cos(jnp.arange(value.size, dtype=value.dtype)).reshape(value.shape))
+        return value, *pull_back(jnp.cos(jnp.arange(value.size)).astype(value.dtype).reshape(value.shape))
 
     for ours, wanted in zip(results(jnp.bfloat16), results(jnp.float32), strict=True):
         assert np.linalg.norm(np.float32(ours) - wanted) < 0.01 * np.linalg.norm(wanted)

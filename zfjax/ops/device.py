@@ -12,9 +12,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 GPU_OPTIONS: dict[str, Any] = {
-    # Small kernels that do not depend on each other run side by side.
+    # Small kernels that do not depend on each other run side by side. Convolutions stay out of the CUDA graphs,
+    # where they run faster, but fail when a program comes from the compilation cache.
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
-    # Trying out kernels takes longer than most runs.
+    # Trying out more kernels than cuDNN's and cuBLAS's takes longer than most runs.
+    "xla_gpu_autotune_level": 1,
     "xla_gpu_enable_triton_gemm": False,
     "xla_gpu_experimental_enable_fusion_autotuner": False,
 }
