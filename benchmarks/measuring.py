@@ -67,5 +67,5 @@ def _with_memory(measure: Callable[..., Figures], *arguments: Any) -> Figures:
 
 def alone(measure: Callable[..., Figures], *arguments: Any) -> Figures:
     """A fresh process gives each side the whole device, its own peak memory, and the same allocator settings."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory, ("paper",)) as pool:
         return pool.submit(_with_memory, measure, *arguments).result()

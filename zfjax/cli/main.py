@@ -27,9 +27,6 @@ class Eggs:
         | Annotated[eggs.Score, _named("score")]
     )
 
-    def run(self) -> None:
-        self.command.run()
-
 
 COMMANDS: Any = (
     data.Inspect
@@ -52,5 +49,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     description = "Stage zebrafish embryos and score their eggs."
     command = tyro.cli(COMMANDS, prog="zfjax", description=description, args=arguments, config=PARSING)
-    with entry_point():
+    command = command.command if isinstance(command, Eggs) else command
+    with entry_point(getattr(command, "preset", None)):
         command.run()

@@ -18,20 +18,24 @@ def _fail(message: str, status: int = 2) -> NoReturn:
     raise SystemExit(status)
 
 
-def keep_freed_memory() -> None:
-    """XLA allocates a step's buffers anew at each call. glibc would map them afresh, at a third of a CNN's step."""
+def keep_freed_memory(preset: str | None = None) -> None:
+    """XLA allocates a step's buffers anew at each call, and glibc would map them afresh. Call it before JAX starts.
+
+    Only one shared heap can keep a full-sized network's buffers, but its lock halves the speed of small steps.
+    """
     if platform.libc_ver()[0] == "glibc":
-        arenas, mapped_blocks, trim_threshold = -8, -4, -1
-        for option, value in ((arenas, 1), (mapped_blocks, 0), (trim_threshold, 1 << 30)):
+        heaps, mapped_blocks, trim_threshold = -8, -4, -1
+        options = {mapped_blocks: 0, trim_threshold: 1 << 30} | ({heaps: 1} if preset in ("paper", "full") else {})
+        for option, value in options.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextlib.contextmanager
-def entry_point() -> Iterator[None]:
+def entry_point(preset: str | None = None) -> Iterator[None]:
     """Enter it before JAX is imported, which reads these settings."""
     import platformdirs
 
-    keep_freed_memory()
+    keep_freed_memory(preset)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take every name
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled"))

@@ -73,16 +73,19 @@ def rms_radius(cloud: Float[np.ndarray, "points 3"]) -> float:
     return float(np.sqrt(np.vdot(centred, centred) / len(cloud)))
 
 
-def sample_rows(key: PRNGKeyArray, count: Int[Array, ""], size: int) -> Int[Array, " size"]:
-    """`size` distinct rows of `count`, each as likely as any other; all rows, repeated, if there are fewer.
+def rows_from_draws(draws: Float[Array, " size_and_one"], count: int | Int[Array, ""]) -> Int[Array, " size"]:
+    """Distinct rows of `count`, each as likely as any other; all rows, repeated, if there are fewer.
 
-    One row is drawn from each of `size` equal runs, which needs no sort.
+    The first of the uniform `draws` shifts equal runs of rows, and each other picks from one run, which needs no sort.
     """
-    slot = jnp.arange(size + 1)
+    slot, size = jnp.arange(len(draws)), len(draws) - 1
     edge = slot * (count // size) + slot * (count % size) // size
-    draw = jax.random.uniform(key, (size + 1,))
-    within = (draw[1:] * jnp.diff(edge)).astype(jnp.int32)
-    return (edge[:-1] + within + (draw[0] * count).astype(jnp.int32)) % count
+    within = (draws[1:] * jnp.diff(edge)).astype(jnp.int32)
+    return (edge[:-1] + within + (draws[0] * count).astype(jnp.int32)) % count
+
+
+def sample_rows(key: PRNGKeyArray, count: Int[Array, ""], size: int) -> Int[Array, " size"]:
+    return rows_from_draws(jax.random.uniform(key, (size + 1,)), count)
 
 
 def random_rotation(key: PRNGKeyArray) -> Float[Array, "3 3"]:

@@ -6,8 +6,8 @@ from jaxtyping import Float
 
 from zfjax.errors import InputError
 from zfjax.ops.clouds import rms_radius
+from zfjax.ops.views import cloud_views
 from zfjax.staging.frames import Frames
-from zfjax.staging.invariant import cloud_views
 from zfjax.staging.time_warp import fit_warp
 
 FEWEST_FRAMES = 8

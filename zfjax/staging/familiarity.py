@@ -8,7 +8,7 @@ from jaxtyping import Float, Shaped
 from scipy.spatial.distance import cdist
 
 from zfjax.ops.clouds import rms_radius
-from zfjax.staging.invariant import cloud_views
+from zfjax.ops.views import cloud_views
 
 MOST_EXAMPLES = 600
 SIZE_MARGIN = 1.4

@@ -1,7 +1,7 @@
 """Staging from features that no rotation changes, learnt from views with nuclei dropped at random."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,47 +10,15 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from zfjax.models.invariant import AnchorNet
-from zfjax.ops.clouds import canonical, padded_size
-from zfjax.ops.device import on_cpu
-from zfjax.ops.invariants import view_features
-from zfjax.ops.launches import compute_each
+from zfjax.ops.views import cloud_views
 from zfjax.staging.method import Method
 from zfjax.training.task import Variables, warmup_cosine
 
-ANCHORS = 64
 MOST_MISSED = 0.35
 # The size of a training view's quadratic deformation, against its stretch.
 BEND = 0.13
 # Unless the recipe says how many, views are made until about this many nuclei have been looked at.
 VIEW_BUDGET = 4e7
-
-
-def cloud_views(
-    clouds: Sequence[np.ndarray],
-    detected: Sequence[float],
-    points: int,
-    stretch: float = 0,
-    seed: int | None = None,
-    anchors: int = ANCHORS,
-    bend: float = 0,
-) -> Iterator[Float[np.ndarray, "views anchors features"]]:
-    """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
-    # Launches take a fixed number of views and clouds of a few sizes, since compiling outlasts most of the work.
-    together = 8 if on_cpu() else 32
-    shares = np.pad(np.array(detected, np.float32), (0, -len(detected) % together)).reshape(-1, together)
-    numbers = np.arange(shares.size, dtype=np.int32).reshape(shares.shape)
-    first_key = jax.random.key(seed or 0)
-
-    def views(n: int) -> np.ndarray:
-        count, key = len(clouds[n]), first_key if seed is None else jax.random.fold_in(first_key, n)
-        size = min(points, padded_size(count, 128))
-        room = size if count <= size else padded_size(count, 1 << 15)
-        cloud = np.pad(canonical(clouds[n]), ((0, room - count), (0, 0)))
-        launch = functools.partial(view_features, key, cloud, np.int32(count), size=size, anchors=anchors)
-        parts = [launch(*some, np.float32(stretch), np.float32(bend)) for some in zip(numbers, shares, strict=True)]
-        return np.concatenate(parts)[: len(detected)]
-
-    return compute_each(views, range(len(clouds)), "Describing clouds")
 
 
 class InvariantMethod(Method):

@@ -73,53 +73,56 @@ def lift(task: Task, layout: Layout | None = None) -> Advance:
         one_cpu = device.on_cpu() and jax.device_count() == 1
         layout = "threads" if one_cpu else "in_turn" if task.convolutional else "vmap"
     step = functools.partial(train_step, task)
-    if layout == "threads":
-        return _in_threads(step)
-    loop = device.compiled(
-        functools.partial(_vmapped if layout == "vmap" else _spread, step),
-        donate_argnums=0,
-        out_shardings=_sharding() if jax.device_count() > 1 else None,
-    )
+    if layout == "vmap":
+        return _looped(functools.partial(_vmapped, step))
+    in_loop = layout == "in_turn" or not task.convolutional
+    one_fold = _looped(functools.partial(_spread, step)) if in_loop else _step_by_step(step)
 
     def advance(states: list[FoldState], shared: Shared, rows: np.ndarray) -> tuple[list[FoldState], np.ndarray]:
-        count = rows.shape[1]
-        rows = np.pad(rows, ((0, 0), (0, CHUNK - count), (0, 0)))
-        if layout == "in_turn":
-            results = [loop([state], shared, own[None], count) for state, own in zip(states, rows, strict=True)]
-            return [own[0] for own, _ in results], np.concatenate([losses for _, losses in results])[:, :count]
-        states, losses = loop(states, shared, rows, count)
-        return states, np.asarray(losses)[:, :count]
-
-    return advance
-
-
-def _in_threads(step: Callable) -> Advance:
-    """For a CPU: one compiled step, and host threads that each take whole folds through it."""
-    compiled = jax.jit(step, donate_argnums=0)
-
-    def advance(states: list[FoldState], shared: Shared, rows: np.ndarray) -> tuple[list[FoldState], np.ndarray]:
-        states, losses = list(states), np.empty(rows.shape[:2], np.float32)
-
-        def run(fold: int) -> None:
-            for n, batch in enumerate(rows[fold]):
-                states[fold], losses[fold, n] = compiled(states[fold], shared, batch)
+        def run(fold: int) -> tuple[FoldState, np.ndarray]:
+            return one_fold(states[fold], shared, rows[fold])
 
         # One thread to spare keeps the cores busy when the folds do not divide among them.
         with ThreadPoolExecutor(device.cpu_cores() + 1) as pool:
-            list(pool.map(run, range(len(states))))
-        return states, losses
+            after, losses = zip(*(pool.map if layout == "threads" else map)(run, range(len(states))), strict=True)
+        return list(after), np.stack(losses)
 
     return advance
 
 
-def _repeat(all_folds: Callable, states: Any, shared: Shared, rows: Array, count: Array) -> tuple[Any, Array]:
+def _looped(steps: Callable) -> Callable:
+    """`steps` compiled once for any number of steps up to `CHUNK`."""
+    loop = device.compiled(steps, donate_argnums=0, out_shardings=_sharding() if jax.device_count() > 1 else None)
+
+    def advance(states: Any, shared: Shared, rows: Int[np.ndarray, "*folds steps batch"]) -> tuple[Any, np.ndarray]:
+        count = rows.shape[-2]
+        states, losses = loop(states, shared, rows.take(np.arange(CHUNK), -2, mode="clip"), count)
+        return states, np.asarray(losses)[..., :count]
+
+    return advance
+
+
+def _step_by_step(step: Callable) -> Callable:
+    """For convolutions on a CPU, whose gradients are slow inside a compiled loop."""
+    compiled = jax.jit(step, donate_argnums=0)
+
+    def advance(state: FoldState, shared: Shared, rows: Int[np.ndarray, "steps batch"]) -> tuple[FoldState, np.ndarray]:
+        losses = np.empty(len(rows), np.float32)
+        for n, batch in enumerate(rows):
+            state, losses[n] = compiled(state, shared, batch)
+        return state, losses
+
+    return advance
+
+
+def _repeat(step: Callable, states: Any, shared: Shared, rows: Array, count: Array) -> tuple[Any, Array]:
     """Many steps in one program, with no host in the loop."""
 
     def body(n: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        states, loss = all_folds(carry[0], shared, rows[:, n])
-        return states, carry[1].at[:, n].set(loss)
+        states, loss = step(carry[0], shared, rows[..., n, :])
+        return states, carry[1].at[..., n].set(loss)
 
-    return jax.lax.fori_loop(0, count, body, (states, jnp.zeros(rows.shape[:2])))
+    return jax.lax.fori_loop(0, count, body, (states, jnp.zeros(rows.shape[:-1])))
 
 
 def _vmapped(
@@ -138,14 +141,12 @@ def _vmapped(
     return [jax.tree.map(lambda leaf, n=n: leaf[n], stacked) for n in range(len(states))], losses[: len(states)]
 
 
-def _spread(
-    step: Callable, states: list[FoldState], shared: Shared, rows: Array, count: Array
-) -> tuple[list[FoldState], Array]:
+def _spread(step: Callable, state: FoldState, shared: Shared, rows: Array, count: Array) -> tuple[FoldState, Array]:
     """One fold, with each batch spread over the devices."""
 
-    def one_fold(state: FoldState, shared: Shared, rows: Array) -> tuple[FoldState, Array]:
-        batch = jax.lax.with_sharding_constraint(rows[0], _sharding(DEVICES)) if jax.device_count() > 1 else rows[0]
+    def spread_step(state: FoldState, shared: Shared, batch: Array) -> tuple[FoldState, Array]:
+        if jax.device_count() > 1:
+            batch = jax.lax.with_sharding_constraint(batch, _sharding(DEVICES))
         return step(state, shared, batch)
 
-    state, losses = _repeat(one_fold, states[0], shared, rows, count)
-    return [state], losses
+    return _repeat(spread_step, state, shared, rows, count)
