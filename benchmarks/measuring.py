@@ -65,7 +65,7 @@ def _with_memory(measure: Callable[..., Figures], *arguments: Any) -> Figures:
     return measure(*arguments) | {"peak_memory_gb": peak_memory_gb()}
 
 
-def alone(measure: Callable[..., Figures], *arguments: Any) -> Figures:
-    """A fresh process gives each side the whole device, its own peak memory, and the same allocator settings."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory, ("paper",)) as pool:
+def alone(measure: Callable[..., Figures], *arguments: Any, model: str | None = None) -> Figures:
+    """A fresh process gives each side the whole device, its own peak memory, and the command line's allocator."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory, (model, model and "paper")) as pool:
         return pool.submit(_with_memory, measure, *arguments).result()

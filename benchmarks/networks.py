@@ -1,5 +1,6 @@
 """A training step and one frame's prediction, through zfjax's own trainer and stager, beside PyTorch."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,8 +87,9 @@ def _modes(bench: Bench, model: str) -> list[str]:
 def _steps(bench: Bench, name: str, model: str, batch: int, folds: int) -> Figures:
     recipe = _recipe(bench, model, batch)
     counts = (folds, 1, 2 if model in CNNS else 5) if bench.on_cpu else (folds, 64, 7)
-    peers = {f"PyTorch, {mode}": alone(_peer, "step", recipe, mode, *counts) for mode in _modes(bench, model)}
-    return bench.record(name, f"{model}, {folds} folds, batch {recipe.batch}", alone(_our_step, recipe, *counts), peers)
+    side = functools.partial(alone, model=model)
+    peers = {f"PyTorch, {mode}": side(_peer, "step", recipe, mode, *counts) for mode in _modes(bench, model)}
+    return bench.record(name, f"{model}, {folds} folds, batch {recipe.batch}", side(_our_step, recipe, *counts), peers)
 
 
 def train_step(bench: Bench) -> Iterator[Figures]:

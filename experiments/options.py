@@ -48,5 +48,5 @@ class Experiment:
 
 def launch(experiment: type[AnyExperiment]) -> None:
     options = tyro.cli(experiment, config=PARSING)
-    with entry_point(options.preset):
+    with entry_point(options):
         options.run()

@@ -50,5 +50,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     description = "Stage zebrafish embryos and score their eggs."
     command = tyro.cli(COMMANDS, prog="zfjax", description=description, args=arguments, config=PARSING)
     command = command.command if isinstance(command, Eggs) else command
-    with entry_point(getattr(command, "preset", None)):
+    with entry_point(command):
         command.run()

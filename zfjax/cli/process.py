@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from zfjax.errors import ZfjaxError
+from zfjax.staging.recipes import CLOUD_MODELS
 
 
 def _fail(message: str, status: int = 2) -> NoReturn:
@@ -18,24 +19,26 @@ def _fail(message: str, status: int = 2) -> NoReturn:
     raise SystemExit(status)
 
 
-def keep_freed_memory(preset: str | None = None) -> None:
+def keep_freed_memory(model: str | None = None, preset: str | None = None) -> None:
     """XLA allocates a step's buffers anew at each call, and glibc would map them afresh. Call it before JAX starts.
 
-    Only one shared heap can keep a full-sized network's buffers, but its lock halves the speed of small steps.
+    Only one shared heap can keep a full-sized CNN's buffers, but its lock slows all other steps by up to half.
     """
     if platform.libc_ver()[0] == "glibc":
         heaps, mapped_blocks, trim_threshold = -8, -4, -1
-        options = {mapped_blocks: 0, trim_threshold: 1 << 30} | ({heaps: 1} if preset in ("paper", "full") else {})
+        options = {mapped_blocks: 0, trim_threshold: 1 << 30}
+        if preset in ("paper", "full") and model not in CLOUD_MODELS:
+            options[heaps] = 1
         for option, value in options.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextlib.contextmanager
-def entry_point(preset: str | None = None) -> Iterator[None]:
+def entry_point(command: object = None) -> Iterator[None]:
     """Enter it before JAX is imported, which reads these settings."""
     import platformdirs
 
-    keep_freed_memory(preset)
+    keep_freed_memory(getattr(command, "model", None), getattr(command, "preset", None))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take every name
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled"))

@@ -107,6 +107,11 @@ def random_stretch(key: PRNGKeyArray, amount: float | Array) -> Float[Array, "3 
     return random_rotation(rotation_key) * jax.random.uniform(scale_key, (1, 3), minval=1 - amount, maxval=1 + amount)
 
 
+def _times(points: Float[Array, "size 3"], matrix: Float[Array, "3 3"]) -> Float[Array, "size 3"]:
+    """Written out, since a library's product is slow on three columns."""
+    return points[:, :1] * matrix[:1] + points[:, 1:2] * matrix[1:2] + points[:, 2:] * matrix[2:]
+
+
 def sample_cloud(
     key: PRNGKeyArray, store: CloudStore, cloud: Int[Array, ""], size: int, stretch: float = 0.0
 ) -> Float[Array, "size 3"]:
@@ -115,14 +120,13 @@ def sample_cloud(
     points = store.points[store.start[cloud] + sample_rows(rows_key, store.count[cloud], size)]
     transform = random_rotation(rotation_key)
     if stretch:
-        transform = jnp.matmul(random_stretch(stretch_key, stretch), transform, precision="highest")
-    return jnp.matmul(points, transform, precision="highest")
+        transform = _times(random_stretch(stretch_key, stretch), transform)
+    return _times(points, transform)
 
 
 def upright(points: Float[Array, "size 3"]) -> Float[Array, "size 3"]:
     """Turned onto their principal axes, which leaves a network only flips to learn to ignore."""
-    with jax.default_matmul_precision("highest"):
-        return points @ jnp.linalg.eigh(points.T @ points)[1]
+    return _times(points, jnp.linalg.eigh(jnp.matmul(points.T, points, precision="highest"))[1])
 
 
 def jitter(

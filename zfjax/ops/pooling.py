@@ -7,7 +7,7 @@ Here the winners are found without gradients, and only they are differentiated.
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from zfjax.ops import device
-from zfjax.ops.packed_maxima import pack, row_mask, unpack_row
+from zfjax.ops.packed_maxima import maxima_and_rows
 
 # A kernel and its bias. A kernel with a leading axis differs from cloud to cloud.
 Layer = tuple[Float[Array, "..."], Float[Array, " _"]]
@@ -53,32 +53,29 @@ def _hidden(layers: Sequence[Layer], x: Array, dtype: DTypeLike) -> Array:
     return x
 
 
-def _by_cloud(
-    reduce: Callable[[Array], Array], dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
-) -> Array:
-    """One cloud at a time, so that a CPU keeps the scores in its cache."""
+def _by_cloud(work: Callable[[list[Layer], Array], Any], thin: Sequence[Layer], clouds: int) -> Any:
+    """`work(its layers, its number)` for one cloud at a time, which stays in a CPU's cache."""
+    return jax.lax.map(lambda n: work([(k[n] if k.ndim == 3 else k, b) for k, b in thin], n), jnp.arange(clouds))
+
+
+def _search_by_cloud(
+    reduce: Callable[[Array], Any], dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
+) -> Any:
     kernel = kernel.astype(dtype)
-
-    def one(cloud: Array) -> Array:
-        own = [(k[cloud] if k.ndim == 3 else k, b) for k, b in thin]
-        return reduce(device.matmul(_hidden(own, points[cloud], dtype), kernel, dtype))
-
-    return jax.lax.map(one, jnp.arange(len(points)))
+    return _by_cloud(
+        lambda own, n: reduce(device.matmul(_hidden(own, points[n], dtype), kernel, dtype)), thin, len(points)
+    )
 
 
-def _winners(
-    way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
-) -> Int[Array, "clouds channels"]:
-    count = points.shape[1]
-    if way == "xla":
-        return jnp.argmax(_hidden(thin, points, dtype) @ kernel.astype(dtype), axis=1)
+def _at_winners(
+    dtype: DTypeLike, winners: Int[Array, "*clouds channels"], thin: Sequence[Layer], by_channel: Array, points: Array
+) -> Float[Array, "*clouds channels"]:
+    def pick(rows: Array) -> Array:
+        return jnp.take_along_axis(rows, winners[..., None], axis=-2, mode="promise_in_bounds")
 
-    def packed_maximum(scores: Array) -> Array:
-        rows = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
-        # A packed zero would be subnormal, and a CPU flushes those.
-        return pack(scores + 1e-30, rows, row_mask(count)).max(0)
-
-    return unpack_row(_by_cloud(packed_maximum, dtype, thin, kernel, points), row_mask(count))
+    few_points = points.shape[-2] < len(by_channel)
+    hidden = pick(_hidden(thin, points, dtype)) if few_points else _hidden(thin, pick(points), dtype)
+    return (hidden.astype(jnp.float32) * jnp.broadcast_to(by_channel, hidden.shape)).sum(-1)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -88,7 +85,7 @@ def _maxima(way: Way, dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, po
         return device.matmul(_hidden(thin, points, dtype), kernel, dtype).max(1)
     if way == "hopper":
         return _kernels().maxima_and_winners(thin, kernel, points, with_winners=False)[0]
-    return _by_cloud(lambda scores: scores.max(0), dtype, thin, kernel, points)
+    return _search_by_cloud(lambda scores: scores.max(0), dtype, thin, kernel, points)
 
 
 def _maxima_forward(
@@ -97,20 +94,20 @@ def _maxima_forward(
     if way == "hopper":
         maxima, winners = _kernels().maxima_and_winners(thin, kernel, points)
         return maxima, jax.tree_util.Partial(_back_on_hopper, thin, kernel, points, winners)
-    winners = _winners(way, dtype, thin, kernel, points)
-    gradient_dtype = jnp.float32 if way == "by_cloud" else dtype
+    if way == "xla":
+        winners = jnp.argmax(_hidden(thin, points, dtype) @ kernel.astype(dtype), axis=1)
+        return jax.vjp(lambda thin, k, points: _at_winners(dtype, winners, thin, k.T, points), thin, kernel, points)
+    maxima, winners = _search_by_cloud(maxima_and_rows, dtype, thin, kernel, points)
 
-    def pick(rows: Array) -> Array:
-        return jnp.take_along_axis(rows, winners[..., None], axis=1, mode="promise_in_bounds")
+    def again(thin: Sequence[Layer], kernel: Array, points: Array) -> Array:
+        """Only its gradient is run, in which each cloud recomputes what it needs."""
+        by_channel = kernel.T
+        one = jax.checkpoint(
+            lambda own, n: _at_winners(jnp.float32, winners[n], own, by_channel, points[n]), prevent_cse=False
+        )
+        return _by_cloud(one, thin, len(points))
 
-    def at_winners(thin: Sequence[Layer], kernel: Array, points: Array) -> Array:
-        if points.shape[1] < kernel.shape[1]:
-            hidden = pick(_hidden(thin, points, gradient_dtype))
-        else:
-            hidden = _hidden(thin, pick(points), gradient_dtype)
-        return (hidden.astype(jnp.float32) * kernel.T[None]).sum(-1)
-
-    return jax.vjp(at_winners, thin, kernel, points)
+    return maxima, jax.vjp(again, thin, kernel, points)[1]
 
 
 def _kernels() -> ModuleType:
