@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import io
 import logging
 import os
@@ -35,10 +36,14 @@ def keep_freed_memory(model: str | None = None, preset: str | None = None) -> No
 
 @contextlib.contextmanager
 def entry_point(command: object = None) -> Iterator[None]:
-    """Enter it before JAX is imported, which reads these settings."""
+    """Enter it before NumPy and JAX are imported, which read these settings."""
     import platformdirs
 
     keep_freed_memory(getattr(command, "model", None), getattr(command, "preset", None))
+    # Importing and tracing make millions of lasting objects, which the collector would search again and again.
+    gc.set_threshold(20_000)
+    # The work runs in zfjax's own threads, and idle BLAS threads would spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take every name
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled"))

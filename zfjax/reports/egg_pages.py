@@ -32,7 +32,8 @@ def _jpeg(grey: np.ndarray) -> str:
 
 def preview(image: np.ndarray) -> str:
     height, width = (max(1, round(side * min(1, PREVIEW_PX / max(image.shape)))) for side in image.shape)
-    return _jpeg(stretch_contrast(resized(image, height, width)))
+    every = max(1, min(image.shape[0] // height, image.shape[1] // width) // 2)
+    return _jpeg(stretch_contrast(resized(image[::every, ::every], height, width)))
 
 
 def write_plate_page(
