@@ -13,12 +13,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from zfjax.ops import device
+from zfjax.ops.clouds import padded_size
 
 # Widths of the neighbourhoods, in RMS radii. Each is half the one before.
 SCALES = (0.64, 0.32, 0.16, 0.08)
 NEAREST = 4
-# The distances from so many anchors to all points stay in a CPU's cache.
-_CACHED_ANCHORS = 64
+# The distances of so many pairs, and their kernels, stay in a CPU's cache.
+_CACHED_PAIRS = 1 << 17
 
 
 class Surroundings(NamedTuple):
@@ -43,30 +44,35 @@ def surroundings(
     x = xyz - (xyz * share).sum(1, keepdims=True)
     x = x * jax.lax.rsqrt((x * x * share).sum() + 1e-30)
     moments = jnp.vstack([share, x * share, products(x) * share])
-    far_if_absent = jnp.where(present[None], x, 1e3)
+    at = x.T[anchors]
 
-    def around(some: Float[Array, "3 some"]) -> tuple[Array, Array]:
+    def of_part(part: tuple[Float[Array, "3 some"], Float[Array, "13 some"]]) -> tuple[Array, Array]:
         # Points run along the first axis, where a CPU reduces fastest.
-        squared = sum((far_if_absent[axis][:, None] - some[axis][None]) ** 2 for axis in range(3))
+        squared = sum((part[0][axis][:, None] - at[None, :, axis]) ** 2 for axis in range(3))
         # Without the barrier, XLA makes each power another exponential.
         kernels = [jax.lax.optimization_barrier(jnp.exp(squared * (-0.5 / SCALES[0] ** 2)))]
         for _ in SCALES[1:]:
             kernels.append(jnp.square(jnp.square(kernels[-1])))
-        least = [jnp.zeros(some.shape[1])]
-        for _ in range(NEAREST):
-            least.append(jnp.where(squared > least[-1][None] * 1.0001 + 1e-12, squared, 16).min(0))
-        return jnp.stack([moments @ kernel for kernel in kernels]), jnp.stack(least[1:])
+        return jnp.stack([part[1] @ kernel for kernel in kernels]), _least(jnp.asarray(squared))
 
-    at = x.T[anchors]
-    groups = at.reshape(-1, math.gcd(len(at), _CACHED_ANCHORS), 3).mT
-    sums, nearest = jax.lax.map(around, groups) if device.on_cpu() else jax.vmap(around)(groups)
+    count = math.gcd(len(present), padded_size(len(present) * len(at) // _CACHED_PAIRS)) if device.on_cpu() else 1
+    parts = (rows.reshape(len(rows), count, -1).swapaxes(0, 1) for rows in (jnp.where(present[None], x, 1e3), moments))
+    sums, nearest = jax.lax.map(of_part, tuple(parts))
     return Surroundings(
         at,
         moments[4:].sum(1).reshape(3, 3),
         (x * (x * x * share).sum(0, keepdims=True)).sum(1),
-        sums.transpose(1, 0, 3, 2).reshape(len(SCALES), len(at), -1),
-        nearest.mT.reshape(len(at), -1),
+        sums.sum(0).mT,
+        (_least(nearest.reshape(-1, len(at))) if count > 1 else nearest[0]).T,
     )
+
+
+def _least(squared: Float[Array, "points anchors"]) -> Float[Array, "nearest anchors"]:
+    """The least values above 0. Those that are nearly equal count once."""
+    least = [jnp.zeros(squared.shape[1])]
+    for _ in range(NEAREST):
+        least.append(jnp.where(squared > least[-1][None] * 1.0001 + 1e-12, squared, 16).min(0))
+    return jnp.stack(least[1:])
 
 
 @jax.default_matmul_precision("highest")
