@@ -65,7 +65,7 @@ def _with_memory(measure: Callable[..., Figures], *arguments: Any) -> Figures:
     return measure(*arguments) | {"peak_memory_gb": peak_memory_gb()}
 
 
-def alone(measure: Callable[..., Figures], *arguments: Any, model: str | None = None) -> Figures:
+def alone(measure: Callable[..., Figures], *arguments: Any, one_heap: bool = False) -> Figures:
     """A fresh process gives each side the whole device, its own peak memory, and the command line's allocator."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory, (model, model and "paper")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory, (one_heap,)) as pool:
         return pool.submit(_with_memory, measure, *arguments).result()

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import tyro
 
 from zfjax.cli.common import PARSING
-from zfjax.cli.process import entry_point
+from zfjax.cli.process import entry_point, keep_freed_memory
 
 AnyExperiment = TypeVar("AnyExperiment", bound="Experiment")
 
@@ -30,6 +30,10 @@ class Experiment:
 
         return self.preset or ("quick" if on_cpu() else "paper")
 
+    @property
+    def trains_cnns(self) -> bool:
+        return True
+
     def folder(self, *names: str) -> Path:
         return self.out or Path(
             "runs", "-".join([*names, self.chosen_preset, f"fold-{self.fold}", f"seed-{self.seed}"])
@@ -48,5 +52,7 @@ class Experiment:
 
 def launch(experiment: type[AnyExperiment]) -> None:
     options = tyro.cli(experiment, config=PARSING)
-    with entry_point(options):
+    with entry_point():
+        if options.trains_cnns:
+            keep_freed_memory(one_heap=True)
         options.run()

@@ -24,10 +24,10 @@ def settings_for(model: str, data: str, preset: str) -> dict[str, Any]:
 
 
 def load(data: str) -> "Frames":
-    from zfjax.staging import embedded
+    from experiments import synthetic_data
     from zfjax.staging.frames import read_frames
 
-    named = {"synthetic": embedded.synthetic_embryos, "simulated": embedded.simulated_embryos}
+    named = {"synthetic": synthetic_data.synthetic_embryos, "simulated": synthetic_data.simulated_embryos}
     return named[data]() if data in named else read_frames(data)
 
 
@@ -40,6 +40,10 @@ class Staging(Experiment):
     data: str = "synthetic"
     """synthetic (four individuals), simulated (four simulations of one), or a manifest."""
     tuning: Tuning = field(default_factory=Tuning)
+
+    @property
+    def trains_cnns(self) -> bool:
+        return self.model not in CLOUD_MODELS
 
     def rows(self, frames: "Frames") -> list[tuple[str, str]]:
         """Each row's model and data."""
@@ -56,11 +60,11 @@ class Staging(Experiment):
     def run(self) -> None:
         import pandas as pd
 
+        from experiments.synthetic_data import projected
         from zfjax.io.outputs import write_bytes, write_csv
         from zfjax.reports.page import png
         from zfjax.reports.staging_figures import predicted_against_true
         from zfjax.reports.text import deviation_cells, staging_scores
-        from zfjax.staging.embedded import projected
 
         frames, images = load(self.data), None
         self.introduce(frames.name, frames.synthetic)

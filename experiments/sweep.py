@@ -33,33 +33,35 @@ class Sweep(Experiment):
     def run(self) -> None:
         import pandas as pd
 
+        from experiments.synthetic_data import projected
         from zfjax.io.outputs import write_csv
-        from zfjax.staging.embedded import projected
 
         frames, out, rows = load(self.data), self.folder("sweep"), []
         frames = projected(frames) if frames.synthetic else frames
         self.introduce(frames.name, frames.synthetic)
-        for model in CNNS if self.model == "all" else [self.model]:
-            for batch, augment, (weights, freeze) in itertools.product(
-                self.batches, ("none", "paper"), self.starts(model)
-            ):
-                setting: dict[str, Any] = {"batch": batch, "augment": augment, "weights": weights, "freeze": freeze}
-                metrics = zfjax.train(
-                    frames,
-                    model,
-                    fold=self.fold,
-                    seed=self.seed,
-                    preset=self.chosen_preset,
-                    steps=self.steps,
-                    out=out / f"{model}-batch-{batch}-augment-{augment}-freeze-{freeze}",
-                    overwrite=self.overwrite,
-                    **setting,
-                ).metrics
-                scores = {
-                    name: metrics[name] for name in ("mean_deviation_h", "std_deviation_h", "rmsd_h", "synthetic")
-                }
-                rows.append({"model": model, **setting, **scores})
-                write_csv(out / "sweep.csv", pd.DataFrame(rows))
+        grid = [
+            (model, *setting)
+            for model in (CNNS if self.model == "all" else [self.model])
+            for setting in itertools.product(self.batches, ("none", "paper"), self.starts(model))
+        ]
+        for number, (model, batch, augment, (weights, freeze)) in enumerate(grid, 1):
+            setting: dict[str, Any] = {"batch": batch, "augment": augment, "weights": weights, "freeze": freeze}
+            name = f"{model}-batch-{batch}-augment-{augment}-freeze-{freeze}"
+            print(f"Run {number} of {len(grid)}: {name}.", flush=True)
+            metrics = zfjax.train(
+                frames,
+                model,
+                fold=self.fold,
+                seed=self.seed,
+                preset=self.chosen_preset,
+                steps=self.steps,
+                out=out / name,
+                overwrite=self.overwrite,
+                **setting,
+            ).metrics
+            scores = {key: metrics[key] for key in ("mean_deviation_h", "std_deviation_h", "rmsd_h", "synthetic")}
+            rows.append({"model": model, **setting, **scores})
+            write_csv(out / "sweep.csv", pd.DataFrame(rows))
         print(pd.DataFrame(rows).sort_values(["model", "mean_deviation_h"]).to_string(index=False))
         print(f"See {out / 'sweep.csv'}.")
 

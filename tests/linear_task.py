@@ -12,6 +12,10 @@ X = np.random.default_rng(0).normal(size=(90, 3)).astype(np.float32)
 TRUTH = np.float32([1, -2, 3])
 
 
+def init(key, fold):
+    return Variables(jax.random.normal(key, (3,)), {})
+
+
 def draw(key, shared, rows):
     x, y = shared.by_row
     return x[rows] + 0.01 * jax.random.normal(key, (len(rows), 3)), y[rows]
@@ -21,8 +25,8 @@ def loss(variables, batch, key):
     return ((batch[0] @ variables.params - batch[1]) ** 2).mean(), variables.state
 
 
-def train(only="all", y=X @ TRUTH, steps=150, **options):
-    task = Task(lambda key, fold: Variables(jax.random.normal(key, (3,)), {}), draw, loss, optax.adam(0.1))
+def train(only="all", y=X @ TRUTH, steps=150, convolutional=False, **options):
+    task = Task(init, draw, loss, optax.adam(0.1), convolutional)
     return train_folds(task, Shared((X, y)), make_folds(np.arange(90) % 3, only), steps=steps, batch=8, **options)
 
 

@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
+from scipy import ndimage
 from sklearn.metrics import mutual_info_score
 
+from zfjax.eggs import outlines
 from zfjax.eggs.detection import find_eggs
 from zfjax.eggs.matching import detection_f1
 from zfjax.eggs.templates import BINS, make_template, match_template, mutual_information
@@ -60,6 +62,16 @@ def test_a_real_well(shared_data, scale):
 def test_another_labs_stills(shared_data):
     found = [find_eggs(np.asarray(PIL.Image.open(path))) for path in (shared_data / "other_lab_stills").glob("*.png")]
     assert np.mean([len(eggs) == 1 and 35 < eggs[0, 2] < 80 for eggs in found]) >= 0.9
+
+
+def test_reading_along_rays_matches_scipy(rng):
+    image, centres = rng.random((40, 50), np.float32), rng.uniform(-5, 55, (6, 2))
+    distance = rng.uniform(0, 30, (9, 6, 1))
+    x, y = (centres[:, n, None] + distance * way(outlines.ANGLES) for n, way in enumerate((np.cos, np.sin)))
+    grey, inside = outlines._polar(image, centres, distance)
+    np.testing.assert_allclose(grey, ndimage.map_coordinates(image, [y, x], order=1, mode="nearest"), atol=1e-4)
+    np.testing.assert_array_equal(inside, (x >= 0) & (x <= 49) & (y >= 0) & (y <= 39))
+    np.testing.assert_array_equal(outlines._running(np.minimum, grey, 3), ndimage.minimum_filter1d(grey, 7, 0))
 
 
 def test_mutual_information_matches_scikit_learn(rng):

@@ -27,9 +27,8 @@ def test_the_papers_step_lowers_for_all_folds(model, platform, generation, rng, 
     monkeypatch.setattr(device, "on_cpu", lambda: False)
     monkeypatch.setattr(device, "cuda_generation", lambda: generation)
     monkeypatch.setattr(device, "fast_dtype", lambda: jnp.bfloat16)
-    layout = step._spread if task.convolutional else step._vmapped
-    traced = jax.jit(functools.partial(layout, functools.partial(step.train_step, task))).trace(
-        states, shared, np.zeros((1 if task.convolutional else 2, step.CHUNK, 2), np.int32), 1
-    )
+    rows = np.zeros((2, step.CHUNK, 2), np.int32)
+    layout, states, rows = (step._spread, states[0], rows[0]) if task.convolutional else (step._vmapped, states, rows)
+    traced = jax.jit(functools.partial(layout, functools.partial(step.train_step, task))).trace(states, shared, rows, 1)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "bf16" in program and ("mosaic_gpu" in program) == (model == "pointnet" and platform == "cuda")

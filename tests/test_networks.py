@@ -6,13 +6,13 @@ import pytest
 import safetensors.numpy
 
 import zfjax
+from experiments.synthetic_data import projected
 from zfjax.models.layers import BatchNorm
 from zfjax.models.networks import SplitNetwork, only_stages
 from zfjax.models.pretrained import load_pretrained, weights_file
 from zfjax.ops import device
 from zfjax.ops.convolution import convolve, max_pool
 from zfjax.simulation.gastrula import gastrula_movie
-from zfjax.staging.embedded import projected
 from zfjax.staging.frames import read_frames
 
 

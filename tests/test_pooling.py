@@ -5,6 +5,7 @@ import pytest
 
 from zfjax.models.pointnet import T_NET_GAIN, PointNet
 from zfjax.ops import device
+from zfjax.ops.packed_maxima import maxima_and_rows
 from zfjax.ops.pooling import pooled_mlp
 
 on_hopper = pytest.mark.skipif(device.cuda_generation() != 9, reason="needs a Hopper GPU")
@@ -48,6 +49,15 @@ def test_values_and_gradients_match_the_dense_form(way, dtype, for_values, for_g
     with jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default"):
         assert error(jax.jit(ours)(*problem(points)), dense(*problem(points))) < for_values
         assert max(jax.tree.leaves(jax.tree.map(error, gradient(ours), gradient(dense)))) < for_gradients
+
+
+@pytest.mark.parametrize("rows", [1, 37, 96, 4096])
+def test_packed_maxima_match_numpy(rng, rows):
+    scores = rng.normal(size=(rows, 20)).astype(np.float32)
+    scores[:, 0], scores[:, 1] = 0, -np.abs(scores[:, 1])
+    maxima, winners = jax.jit(maxima_and_rows)(scores)
+    np.testing.assert_allclose(maxima, scores.max(0), rtol=1e-4, atol=1e-20)
+    np.testing.assert_allclose(scores[winners, np.arange(20)], scores.max(0), rtol=1e-4)
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="needs the interpreter of JAX 0.12")

@@ -13,12 +13,14 @@ from zfjax.training.task import clip_norm
 from zfjax.training.trainer import Validation
 
 
-@pytest.mark.parametrize("layout", ["threads", "vmap", "in_turn"])
-def test_every_layout_learns_the_same_and_one_fold_alone_matches(layout):
-    together = train(layout=layout)
+@pytest.mark.parametrize(
+    "way", [{"layout": "threads"}, {"convolutional": True}, {"layout": "vmap"}, {"layout": "in_turn"}], ids=str
+)
+def test_every_layout_learns_the_same_and_one_fold_alone_matches(way):
+    together = train(**way)
     np.testing.assert_allclose(weights(together), [TRUTH] * 4, atol=0.05)
     np.testing.assert_allclose(together.losses, train().losses, rtol=1e-2, atol=1e-5)
-    np.testing.assert_allclose(weights(train(2, layout=layout))[0], weights(together)[2], atol=1e-5)
+    np.testing.assert_allclose(weights(train(2, **way))[0], weights(together)[2], atol=1e-5)
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from tyro.conf import Positional, arg
 
 import zfjax
 from zfjax.cli.common import ReadingCommand
+from zfjax.cli.process import keep_freed_memory
 from zfjax.eggs.recipes import EggModelName, EggPreset
 
 
@@ -68,6 +69,7 @@ class Train(ReadingCommand):
     def run(self) -> None:
         from zfjax.reports.text import egg_scores
 
+        keep_freed_memory(one_heap=True)
         training = zfjax.train_eggs(**self.options("tuning"), **asdict(self.tuning))
         print(egg_scores(training.metrics).to_string(index=False))
         print(f"Positive: {training.metrics['positive']}. The model is {self.out / 'model'}.")

@@ -27,6 +27,9 @@ class Eggs:
         | Annotated[eggs.Score, _named("score")]
     )
 
+    def run(self) -> None:
+        self.command.run()
+
 
 COMMANDS: Any = (
     data.Inspect
@@ -49,6 +52,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     description = "Stage zebrafish embryos and score their eggs."
     command = tyro.cli(COMMANDS, prog="zfjax", description=description, args=arguments, config=PARSING)
-    command = command.command if isinstance(command, Eggs) else command
-    with entry_point(command):
+    with entry_point():
         command.run()

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from zfjax.errors import ZfjaxError
-from zfjax.staging.recipes import CLOUD_MODELS
 
 
 def _fail(message: str, status: int = 2) -> NoReturn:
@@ -20,30 +19,30 @@ def _fail(message: str, status: int = 2) -> NoReturn:
     raise SystemExit(status)
 
 
-def keep_freed_memory(model: str | None = None, preset: str | None = None) -> None:
-    """XLA allocates a step's buffers anew at each call, and glibc would map them afresh. Call it before JAX starts.
+def keep_freed_memory(one_heap: bool = True) -> None:
+    """XLA allocates a step's buffers anew at each call, and glibc would map them afresh.
 
-    Only one shared heap can keep a full-sized CNN's buffers, but its lock slows all other steps by up to half.
+    A thread's own heap keeps no buffer over 64 MB, so training a CNN wants `one_heap`, set before any thread starts.
+    Its lock slows small steps by up to half.
     """
     if platform.libc_ver()[0] == "glibc":
         heaps, mapped_blocks, trim_threshold = -8, -4, -1
-        options = {mapped_blocks: 0, trim_threshold: 1 << 30}
-        if preset in ("paper", "full") and model not in CLOUD_MODELS:
-            options[heaps] = 1
-        for option, value in options.items():
+        for option, value in {mapped_blocks: 0, trim_threshold: 1 << 30, **({heaps: 1} if one_heap else {})}.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextlib.contextmanager
-def entry_point(command: object = None) -> Iterator[None]:
+def entry_point() -> Iterator[None]:
     """Enter it before NumPy and JAX are imported, which read these settings."""
     import platformdirs
 
-    keep_freed_memory(getattr(command, "model", None), getattr(command, "preset", None))
+    keep_freed_memory(one_heap=False)
     # Importing and tracing make millions of lasting objects, which the collector would search again and again.
     gc.set_threshold(20_000)
     # The work runs in zfjax's own threads, and idle BLAS threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing Arrow would start a thread, which would take a heap of its own.
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take every name
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("zfjax") / "compiled"))

@@ -8,6 +8,7 @@ from tyro.conf import Positional
 
 import zfjax
 from zfjax.cli.common import ReadingCommand
+from zfjax.cli.process import keep_freed_memory
 from zfjax.staging.recipes import ModelName, Preset
 
 
@@ -66,7 +67,10 @@ class Train(ReadingCommand):
 
     def run(self) -> None:
         from zfjax.reports.text import staging_scores
+        from zfjax.staging.frames import lists_images
 
+        if lists_images(self.data):
+            keep_freed_memory(one_heap=True)
         training = zfjax.train(**self.options("tuning"), **asdict(self.tuning))
         print(staging_scores(training.metrics).to_string(index=False))
         print(f"The model is {self.out / 'model'}. See {self.out / 'report.html'}.")

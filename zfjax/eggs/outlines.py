@@ -15,7 +15,13 @@ LEAST_IN_FRAME = 0.4
 _ALONG = np.arange(0.7, 1.32, STEP)
 _CRESTS = np.float32(_ALONG[1:-1, None, None])
 # Circles of several sizes and shifts, from which the fit of an outline starts.
-_GUESSES = np.array([(r, x * 0.06, y * 0.06, 0, 0) for r in np.arange(0.88, 1.13, 0.04) for x, y in np.mgrid[-2:3, -2:3].reshape(2, -1).T])
+_GUESSES = np.array(
+    [
+        (r, x * 0.06, y * 0.06, 0, 0)
+        for r in np.arange(0.88, 1.13, 0.04)
+        for x, y in np.mgrid[-2:3, -2:3].reshape(2, -1).T
+    ]
+)
 _NEAR_GUESS = np.float32(np.clip(1 - np.abs(_CRESTS - HARMONICS @ _GUESSES.T) / 0.07, 0, 1)).reshape(-1, len(_GUESSES))
 
 Plane = Float[np.ndarray, "y x"]

@@ -12,9 +12,13 @@ Maps = Float[Array, "*pixels channels"]
 ByChannel = Float[Array, " channels"]
 
 
+def _pixels(x: Array) -> int:
+    return math.prod(x.shape[:-1])
+
+
 def _total(x: Array) -> Array:
     """Summed in two stages. In one, a GPU would give each channel's thousands of values to a single warp."""
-    pixels = math.prod(x.shape[:-1])
+    pixels = _pixels(x)
     groups = next(count for count in range(math.isqrt(pixels), 0, -1) if pixels % count == 0)
     return device.unfused(x.reshape(groups, -1, x.shape[-1]).sum(1, jnp.float32)).sum(0)
 
@@ -40,13 +44,11 @@ scale_and_shift.defvjp(lambda x, scale, shift: (_affine(x, scale, shift), (x, sc
 @jax.custom_vjp
 def mean_and_square(x: Maps) -> tuple[ByChannel, ByChannel]:
     """The mean of each channel's values, and of their squares."""
-    pixels = x.size // x.shape[-1]
-    return _total(x) / pixels, _total(jnp.square(x.astype(jnp.float32))) / pixels
+    return _total(x) / _pixels(x), _total(jnp.square(x.astype(jnp.float32))) / _pixels(x)
 
 
 def _means_backward(x: Array, cotangents: tuple[Array, Array]) -> tuple[Array]:
-    pixels = x.size // x.shape[-1]
-    return (_affine(x, 2 * cotangents[1] / pixels, cotangents[0] / pixels),)
+    return (_affine(x, 2 * cotangents[1] / _pixels(x), cotangents[0] / _pixels(x)),)
 
 
 mean_and_square.defvjp(lambda x: (mean_and_square(x), x), _means_backward)

@@ -73,7 +73,7 @@ def rms_radius(cloud: Float[np.ndarray, "points 3"]) -> float:
     return float(np.sqrt(np.vdot(centred, centred) / len(cloud)))
 
 
-def rows_from_draws(draws: Float[Array, " size_and_one"], count: int | Int[Array, ""]) -> Int[Array, " size"]:
+def rows_from_draws(draws: Float[Array, " size_and_one"], count: Int[Array, ""]) -> Int[Array, " size"]:
     """Distinct rows of `count`, each as likely as any other; all rows, repeated, if there are fewer.
 
     The first of the uniform `draws` shifts equal runs of rows, and each other picks from one run, which needs no sort.

@@ -35,7 +35,7 @@ class _Chance(NamedTuple):
 
 @functools.partial(device.compiled, static_argnames=("points", "anchors"))
 def _draw(
-    seed: int, cloud: int, views: Int[np.ndarray, " views"], stretch: float, bend: float, *, points: int, anchors: int
+    seed: Array, cloud: Array, views: Int[Array, " views"], stretch: Array, bend: Array, *, points: int, anchors: int
 ) -> _Chance:
     """With a `cloud` of -1, the views that any cloud gets."""
     key = jax.random.key(seed)
@@ -53,7 +53,7 @@ def _draw(
 
 @functools.partial(device.compiled, static_argnames="size")
 def _look(
-    cloud: Float[Array, "room 3"], count: int, chances: _Chance, detected: Float[np.ndarray, " views"], *, size: int
+    cloud: Float[Array, "room 3"], count: Array, chances: _Chance, detected: Float[Array, " views"], *, size: int
 ) -> Surroundings:
     """Each view keeps a share `detected` of the nuclei, and at most `size`. Those that keep none are padding."""
 
@@ -87,10 +87,10 @@ def cloud_views(
     clouds: Sequence[np.ndarray],
     detected: Sequence[float],
     points: int,
-    stretch: float = 0,
+    stretch: float = 0.0,
     seed: int | None = None,
     anchors: int = ANCHORS,
-    bend: float = 0,
+    bend: float = 0.0,
 ) -> Iterator[Float[np.ndarray, "views anchors features"]]:
     """Each cloud's views. With no `seed` they depend on the cloud alone, and not on its place in the list."""
     together = 8 if device.on_cpu() else 32

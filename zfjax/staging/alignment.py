@@ -45,7 +45,7 @@ def describe_movies(
     def views(clouds: list[np.ndarray], detected: list[float], stretch: float) -> list[np.ndarray]:
         return list(cloud_views(clouds, detected, POINTS, stretch, int(rng.integers(2**30)), ANCHORS))
 
-    own = views(reference, [1] * 4, 0)
+    own = views(reference, [1.0] * 4, 0.0)
     sample = np.concatenate([features[0] for features in own])
     centre, scale = sample.mean(0), sample.std(0) + 1e-6
     mixing = np.float32(rng.normal(size=(len(centre), UNITS)) * (rng.random((len(centre), UNITS)) < 0.1) * 0.6)
@@ -56,7 +56,7 @@ def describe_movies(
         return np.array([np.hstack([x.mean(1), np.tanh(x @ mixing + bias).mean(1)]) for x in standard], float)
 
     varied = views(reference, list(np.linspace(LEAST_DETECTED, 1, 4)), STRETCH)
-    return traits(own).mean(1), traits(varied), traits(views(movie, [1] * 4, 0)).mean(1)
+    return traits(own).mean(1), traits(varied), traits(views(movie, [1.0] * 4, 0.0)).mean(1)
 
 
 def align_movies(reference: Frames, movie: Frames, seed: int = 0) -> pd.DataFrame:

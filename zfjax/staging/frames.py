@@ -60,7 +60,7 @@ def read_frames(source: "FrameSource | Frames", reading: Reading | None = None, 
         return source
     name = str(source) if isinstance(source, Path | str) else "the input"
     listing = _listing(source)
-    images = [isinstance(path, Path) and holds_images(path) for path in listing.path]
+    images = _are_images(listing)
     if any(images) != all(images):
         raise InputError(f"{name}: it lists both images and nuclei. Keep one kind in a manifest.")
     # A file that is listed frame by frame is read once.
@@ -77,6 +77,15 @@ def read_frames(source: "FrameSource | Frames", reading: Reading | None = None, 
 
     parts = dict(zip((keys[n] for n in first_rows), load_each(load, first_rows), strict=True))
     return _assemble(name, listing, [parts[key] for key in keys], are_clouds=not all(images))
+
+
+def lists_images(source: FrameSource) -> bool:
+    """Known without reading any frame."""
+    return all(_are_images(_listing(source)))
+
+
+def _are_images(listing: pd.DataFrame) -> list[bool]:
+    return [isinstance(path, Path) and holds_images(path) for path in listing.path]
 
 
 def _listing(source: FrameSource) -> pd.DataFrame:

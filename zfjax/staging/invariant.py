@@ -69,5 +69,5 @@ class InvariantMethod(Method):
     def outputs(
         self, variables: Variables, frozen: PyTree, inputs: Sequence[np.ndarray]
     ) -> Float[np.ndarray, " frames"]:
-        views = cloud_views(inputs, [1] * self.recipe.samples, self.recipe.points)
+        views = cloud_views(inputs, [1.0] * self.recipe.samples, self.recipe.points)
         return np.array([np.asarray(self._apply(variables, features)).mean() for features in views])
