@@ -86,7 +86,7 @@ def _modes(bench: Bench, model: str) -> list[str]:
 
 def _steps(bench: Bench, name: str, model: str, batch: int, folds: int) -> Figures:
     recipe = _recipe(bench, model, batch)
-    counts = (folds, 1, 2 if model in CNNS else 5) if bench.on_cpu else (folds, 64, 7)
+    counts = (folds, 1, 9) if bench.on_cpu else (folds, 64, 7)
     side = functools.partial(alone, one_heap=model in CNNS)
     peers = {f"PyTorch, {mode}": side(_peer, "step", recipe, mode, *counts) for mode in _modes(bench, model)}
     return bench.record(name, f"{model}, {folds} folds, batch {recipe.batch}", side(_our_step, recipe, *counts), peers)

@@ -11,7 +11,8 @@ from zfjax.models.layers import BatchNorm
 from zfjax.models.networks import SplitNetwork, only_stages
 from zfjax.models.pretrained import load_pretrained, weights_file
 from zfjax.ops import device
-from zfjax.ops.convolution import convolve, max_pool
+from zfjax.ops.convolution import convolve
+from zfjax.ops.max_pool import max_pool
 from zfjax.simulation.gastrula import gastrula_movie
 from zfjax.staging.frames import read_frames
 
@@ -69,9 +70,11 @@ def test_batch_norm_and_its_gradient_match_flax(train, rng):
 
 
 @pytest.mark.parametrize("window", [(2, 2, 0, 0), (3, 2, 1, 1), (3, 1, 1, 1), (3, 2, 0, 1)])
-def test_max_pool_and_its_gradient_match_xla(window, rng):
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_max_pool_and_its_gradient_match_xla(window, on_cpu, rng, monkeypatch):
+    monkeypatch.setattr(device, "on_cpu", lambda: on_cpu)
     size, stride, *padding = window
-    x = jnp.float32(rng.normal(size=(2, 9, 9, 3)))
+    x = jnp.float32(rng.normal(size=(2, 9, 8, 3)))
 
     def theirs(x):
         return jax.lax.reduce_window(

@@ -26,8 +26,8 @@ def keep_freed_memory(one_heap: bool = True) -> None:
     Its lock slows small steps by up to half.
     """
     if platform.libc_ver()[0] == "glibc":
-        heaps, mapped_blocks, trim_threshold = -8, -4, -1
-        for option, value in {mapped_blocks: 0, trim_threshold: 1 << 30, **({heaps: 1} if one_heap else {})}.items():
+        heaps, mapped_blocks, trim_threshold, never = -8, -4, -1, -1
+        for option, value in {mapped_blocks: 0, trim_threshold: never, **({heaps: 1} if one_heap else {})}.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from zfjax.models.layers import AverageHead, NormedConv, Stage, StagedNetwork
-from zfjax.ops.convolution import max_pool
+from zfjax.ops.max_pool import max_pool
 
 # The widths of the 1 x 1 branch, of two narrow-then-wide branches, and of the pooling branch.
 INCEPTIONS = {

@@ -4,7 +4,7 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from zfjax.models.layers import AverageHead, NormedConv, Stage, StagedNetwork
-from zfjax.ops.convolution import max_pool
+from zfjax.ops.max_pool import max_pool
 
 
 class Stem(nn.Module):

@@ -4,7 +4,7 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from zfjax.models.layers import AverageHead, Conv, DenseHead, Stage, StagedNetwork
-from zfjax.ops.convolution import max_pool
+from zfjax.ops.max_pool import max_pool
 
 _DEPTHS = {"block1": 2, "block2": 2, "block3": 3, "block4": 3, "block5": 3}
 

@@ -1,4 +1,4 @@
-"""Convolution and max-pooling as PyTorch defines them, in the form that each device runs fastest."""
+"""Convolution as PyTorch defines it, in the form that each device runs fastest."""
 
 import functools
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from zfjax.ops import device
 
 Maps = Float[Array, "_ _ _ _"]  # images, height, width, channels
-# So many window values stay in a CPU's cache.
-_CACHED_VALUES = 2_000_000
+# So many window values stay in a CPU's cache. A gradient's product reads them by column, and needs the nearer cache.
+_CACHED_VALUES, _CACHED_FOR_GRADIENT = 2_000_000, 400_000
 
 
 def convolve(x: Maps, kernel: Float[Array, "size size inputs outputs"], stride: int = 1) -> Maps:
@@ -34,7 +34,9 @@ def _by_xla(x: Array, kernel: Array, stride: int, dtype: DTypeLike) -> Array:
     )
 
 
-def _patches(x: Array, size: int, stride: int, fewest_parts: int = 1) -> tuple[Array, Callable[[Array], Array]]:
+def _patches(
+    x: Array, size: int, stride: int, per_part: int, fewest_parts: int = 1
+) -> tuple[Array, Callable[[Array], Array]]:
     """Each window's corner, in parts that fit a CPU's cache, and a function from a part to its rows of bfloat16."""
     # XLA's CPU back end copies that format fast only in pairs, as integers.
     pairs = jax.lax.bitcast_convert_type(x.astype(jnp.bfloat16).reshape(*x.shape[:3], -1, 2), jnp.uint32)
@@ -49,7 +51,7 @@ def _patches(x: Array, size: int, stride: int, fewest_parts: int = 1) -> tuple[A
         values = padded.reshape(-1, depth).at[pixels].get(mode="promise_in_bounds", wrap_negative_indices=False)
         return jax.lax.bitcast_convert_type(values, jnp.bfloat16).reshape(len(corners), -1)
 
-    wanted = min(max(fewest_parts, n.size * size * size * x.shape[-1] // _CACHED_VALUES), n.size)
+    wanted = min(max(fewest_parts, n.size * size * size * x.shape[-1] // per_part), n.size)
     parts = next(count for count in range(wanted, n.size + 1) if n.size % count == 0)
     return ((n * height + y * stride) * width + left * stride).reshape(parts, -1), rows
 
@@ -58,70 +60,32 @@ def _patches(x: Array, size: int, stride: int, fewest_parts: int = 1) -> tuple[A
 def _by_product(x: Array, kernel: Array, stride: int) -> Array:
     """XLA's CPU convolution has no bfloat16 kernel, and its matrix product has."""
     matrix = kernel.reshape(-1, kernel.shape[-1]).astype(jnp.bfloat16)
-    corners, rows = _patches(x, len(kernel), stride)
+    corners, rows = _patches(x, len(kernel), stride, _CACHED_VALUES)
     parts = jax.lax.map(lambda part: device.matmul(rows(part), matrix, jnp.bfloat16), corners)
     return parts.reshape(len(x), -(-x.shape[1] // stride), -1, kernel.shape[-1])
 
 
 def _product_backward(stride: int, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """The kernel's gradient takes windows of either map. With no stride, the cotangent's give the input's too."""
     x, kernel = saved
-    if stride == 1:
-        for_x = _by_product(cotangent, kernel[::-1, ::-1].mT, 1)
-    else:
-        (for_x,) = jax.vjp(lambda x: _by_xla(x, kernel, stride, jnp.float32), x)[1](cotangent)
+    windowed, plain = (cotangent, x) if stride == 1 else (x, cotangent)
+    per_part = max(_CACHED_FOR_GRADIENT, 4 * kernel.size)  # each part pays for a pass over the kernel
     # A transposed product has no bfloat16 kernel either, and only a loop keeps XLA from making one of this.
-    corners, rows = _patches(x, len(kernel), stride, fewest_parts=2)
-    by_channel = cotangent.reshape(*corners.shape, -1).mT.astype(jnp.bfloat16)
+    corners, rows = _patches(windowed, len(kernel), stride, per_part, fewest_parts=2)
+    by_channel = plain.reshape(*corners.shape, -1).mT.astype(jnp.bfloat16)
+    flipped = kernel[::-1, ::-1].mT.reshape(-1, x.shape[-1]).astype(jnp.bfloat16)
 
-    def add(total: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + device.matmul(part[0], rows(part[1]), jnp.bfloat16), None
+    def add(total: Array, part: tuple[Array, Array]) -> tuple[Array, Array | None]:
+        windows = rows(part[1])
+        for_x = device.matmul(windows, flipped, jnp.bfloat16) if stride == 1 else None
+        return total + device.matmul(part[0], windows, jnp.bfloat16), for_x
 
-    first = jnp.zeros_like(kernel).reshape(-1, kernel.shape[-1]).T
-    return for_x, jax.lax.scan(add, first, (by_channel, corners))[0].T.reshape(kernel.shape)
+    total, for_x = jax.lax.scan(add, jnp.zeros_like(kernel).reshape(plain.shape[-1], -1), (by_channel, corners))
+    total = total.reshape(len(total), *kernel.shape[:2], -1)
+    if for_x is not None:
+        return for_x.reshape(x.shape), jnp.moveaxis(total, 0, 2)[::-1, ::-1]
+    (for_x,) = jax.vjp(lambda x: _by_xla(x, kernel, stride, jnp.float32), x)[1](cotangent)
+    return for_x, jnp.moveaxis(total, 0, 3)
 
 
 _by_product.defvjp(lambda x, kernel, stride: (_by_product(x, kernel, stride), (x, kernel)), _product_backward)
-
-
-def _shifts(x: Array, axis: int, size: int, stride: int) -> list[Array]:
-    return [jax.lax.slice_in_dim(x, n, x.shape[axis] - size + n + 1, stride, axis) for n in range(size)]
-
-
-def _windows(x: Array, size: int, stride: int, before: int, after: int, fill: float) -> list[Array]:
-    padded = jax.lax.pad(x, jnp.array(fill, x.dtype), [(0, 0, 0), (before, after, 0), (before, after, 0), (0, 0, 0)])
-    return [window for row in _shifts(padded, 1, size, stride) for window in _shifts(row, 2, size, stride)]
-
-
-def max_pool(x: Maps, size: int, stride: int, before: int = 0, after: int = 0) -> Maps:
-    """The maximum of each window, with `before` and `after` pixels of padding that never win."""
-    return _max_pool(x, size, stride, before, after)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3, 4))
-def _max_pool(x: Array, size: int, stride: int, before: int, after: int) -> Array:
-    return functools.reduce(jnp.maximum, _windows(x, size, stride, before, after, -jnp.inf))
-
-
-def _pool_forward(x: Array, size: int, stride: int, before: int, after: int) -> tuple[Array, tuple[Array, Array]]:
-    peak = _max_pool(x, size, stride, before, after)
-    winner = jnp.zeros(peak.shape, jnp.int8)
-    for n, window in reversed(list(enumerate(_windows(x, size, stride, before, after, -jnp.inf)))):
-        winner = jnp.where(window == peak, n, winner)
-    return peak, (x, winner)
-
-
-def _pool_backward(
-    size: int, stride: int, before: int, after: int, saved: tuple[Array, Array], cotangent: Array
-) -> tuple[Array]:
-    """Selects and sums, which fuse; XLA's own select-and-scatter is over ten times slower on a CPU."""
-    x, winner = saved
-    if size == stride and before == after == 0:  # windows that do not overlap need no sum
-        place = np.arange(size * size, dtype=np.int8).reshape(1, 1, size, 1, size, 1)
-        tiles = jnp.where(winner[:, :, None, :, None] == place, cotangent[:, :, None, :, None], 0)
-        covered = tiles.reshape(len(x), size * winner.shape[1], -1, x.shape[-1])
-        return (device.unfused(jnp.pad(covered, [(0, rest) for rest in np.subtract(x.shape, covered.shape)])),)
-    spread: Callable = jax.linear_transpose(lambda x: _windows(x, size, stride, before, after, 0.0), x)
-    return (device.unfused(spread([jnp.where(winner == n, cotangent, 0) for n in range(size * size)])[0]),)
-
-
-_max_pool.defvjp(_pool_forward, _pool_backward)
