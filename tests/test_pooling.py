@@ -39,7 +39,9 @@ def error(ours, theirs):
         pytest.param("hopper", jnp.bfloat16, 1e-2, 0.15, marks=on_hopper),
     ],
 )
-def test_values_and_gradients_match_the_dense_form(way, dtype, for_values, for_gradients, points):
+def test_values_and_gradients_match_the_dense_form(way, dtype, for_values, for_gradients, points, monkeypatch):
+    monkeypatch.setattr("zfjax.ops.pooling._CACHED_CHANNELS", 64)
+
     def gradient(pool):
         return jax.jit(jax.grad(lambda *inputs: (pool(*inputs) ** 2).sum(), (0, 1)))(*problem(points))
 

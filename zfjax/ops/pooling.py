@@ -5,6 +5,7 @@ Here the winners are found without gradients, and only they are differentiated.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Literal
@@ -20,6 +21,8 @@ from zfjax.ops.packed_maxima import maxima_and_rows
 # A kernel and its bias. A kernel with a leading axis differs from cloud to cloud.
 Layer = tuple[Float[Array, "..."], Float[Array, " _"]]
 Way = Literal["by_cloud", "hopper", "xla"]
+# A CPU searches this many channels at a time, so that their scores stay in its cache.
+_CACHED_CHANNELS = 256
 
 
 def pooled_mlp(
@@ -61,10 +64,14 @@ def _by_cloud(work: Callable[[list[Layer], Array], Any], thin: Sequence[Layer], 
 def _search_by_cloud(
     reduce: Callable[[Array], Any], dtype: DTypeLike, thin: Sequence[Layer], kernel: Array, points: Array
 ) -> Any:
-    kernel = kernel.astype(dtype)
-    return _by_cloud(
-        lambda own, n: reduce(device.matmul(_hidden(own, points[n], dtype), kernel, dtype)), thin, len(points)
-    )
+    width = math.gcd(kernel.shape[1], _CACHED_CHANNELS)
+    parts = kernel.astype(dtype).reshape(len(kernel), -1, width).swapaxes(0, 1)
+
+    def search(own: list[Layer], n: Array) -> Any:
+        hidden = _hidden(own, points[n], dtype)
+        return jax.tree.map(jnp.ravel, jax.lax.map(lambda part: reduce(device.matmul(hidden, part, dtype)), parts))
+
+    return _by_cloud(search, thin, len(points))
 
 
 def _at_winners(
