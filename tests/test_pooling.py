@@ -63,10 +63,10 @@ def test_packed_maxima_match_numpy(rng, rows):
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="needs the interpreter of JAX 0.12")
-def test_the_hopper_kernels_when_interpreted():
+def test_the_hopper_kernels_when_interpreted(monkeypatch):
     interpreter = pytest.importorskip("jax._src.pallas.mosaic_gpu.interpret.params")
     with interpreter.force_gpu_interpret_mode():
-        test_values_and_gradients_match_the_dense_form("hopper", jnp.bfloat16, 1e-2, 0.15, 300)
+        test_values_and_gradients_match_the_dense_form("hopper", jnp.bfloat16, 1e-2, 0.15, 300, monkeypatch)
 
 
 @pytest.mark.parametrize("points", [100, 4096])
