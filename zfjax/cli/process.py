@@ -27,8 +27,11 @@ def keep_freed_memory(one_heap: bool = True) -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         heaps, mapped_blocks, trim_threshold, never = -8, -4, -1, -1
-        for option, value in {mapped_blocks: 0, trim_threshold: never, **({heaps: 1} if one_heap else {})}.items():
-            ctypes.CDLL(None).mallopt(option, value)
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(mapped_blocks, 0)
+        set_option(trim_threshold, never)
+        if one_heap:
+            set_option(heaps, 1)
 
 
 @contextlib.contextmanager
