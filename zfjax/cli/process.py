@@ -1,5 +1,6 @@
 """What every entry point does around its command: logging, the compilation cache, and errors."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -61,8 +62,10 @@ def entry_point(command_line: str = "") -> Iterator[None]:
     import platformdirs
 
     keep_freed_memory(one_heap=False)
-    # Importing and tracing make millions of lasting objects, which the collector would search again and again.
+    # Importing and tracing make millions of lasting objects, which the collector would search again and again,
+    # and for a third of a second at the end.
     gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # The work runs in zfjax's own threads, and idle BLAS threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing Arrow would start a thread, which would take a heap of its own.

@@ -22,6 +22,7 @@ GPU_OPTIONS: dict[str, Any] = {
     "xla_gpu_enable_triton_gemm": False,
     "xla_gpu_experimental_enable_fusion_autotuner": False,
 }
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 if os.environ.get("ZFJAX_FLOAT32") == "1":  # an accelerator would round float32 products to TF32 or bfloat16
     jax.config.update("jax_default_matmul_precision", "highest")
@@ -82,16 +83,13 @@ def unfused(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return x if on_cpu() else jax.lax.optimization_barrier(x)
 
 
-def compiled(function: Callable, wide_vectors: bool = False, **arguments: Any) -> Callable:
-    """`jax.jit` with `GPU_OPTIONS` on an NVIDIA GPU. The result cannot be called from inside another `jit`.
-
-    With `wide_vectors`, a CPU's loops use 512 bits where it has them.
-    """
+def compiled(function: Callable, **arguments: Any) -> Callable:
+    """`jax.jit` with the device's options. The result cannot be called from inside another `jit`."""
 
     @functools.cache
     def jitted() -> Callable:
-        for_cpu = {"xla_cpu_prefer_vector_width": 512} if wide_vectors and on_cpu() else None
-        return jax.jit(function, compiler_options=GPU_OPTIONS if cuda_generation() else for_cpu, **arguments)
+        options = GPU_OPTIONS if cuda_generation() else CPU_OPTIONS if on_cpu() else None
+        return jax.jit(function, compiler_options=options, **arguments)
 
     return functools.wraps(function)(lambda *inputs, **named: jitted()(*inputs, **named))
 

@@ -17,7 +17,10 @@ from zfjax.progress import progress_bar
 def compute_each(
     compute: Callable[[Any], Any], items: Sequence[Any] | Any, title: str, threads_per_core: int = 1
 ) -> Iterator[Any]:
-    """`compute(item)` as NumPy for each item in order. Small programs fill a CPU only side by side."""
+    """`compute(item)` as NumPy for each item in order. Small programs fill a CPU only side by side.
+
+    With a second thread, a core does not wait while the first is in Python. It takes twice the memory.
+    """
     if len(items) == 1:  # starting threads would take longer than an accelerator does
         yield jax.device_get(compute(items[0]))
         return
@@ -37,7 +40,7 @@ def compute_each(
 def in_batches(compute: Callable[[np.ndarray], Any], items: np.ndarray, size: int, title: str) -> Any:
     """`compute` over `items`, always `size` at a time so that it compiles once. It may return a tree of arrays."""
     batches = np.resize(np.arange(len(items)), (-(-len(items) // size), size))
-    results = compute_each(lambda rows: compute(items[rows]), batches, title)
+    results = compute_each(lambda rows: compute(items[rows]), batches, title, threads_per_core=2)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(items)], *results)
 
 

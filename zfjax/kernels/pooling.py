@@ -16,15 +16,18 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from zfjax.kernels import device
+from zfjax.kernels.dense import training_product
 from zfjax.kernels.packed_maxima import maxima_and_rows
 
 # A kernel and its bias. A kernel with a leading axis differs from cloud to cloud.
 Layer = tuple[Float[Array, "..."], Float[Array, " _"]]
-Implementation = Literal["by_cloud", "int8", "hopper", "xla"]
+Implementation = Literal["by_cloud", "narrow", "int8", "hopper", "xla"]
 # A CPU searches this many channels at a time, so that their scores stay in its cache.
 _CACHED_CHANNELS = 256
 # With fewer points or features, rounding to int8 takes longer than it saves.
 _INT8_POINTS, _INT8_DEPTH = 2048, 128
+# So few features leave a CPU's vectors half empty, and one cloud's layers take less time than their launches.
+_NARROW_DEPTH = 32
 
 
 def pooled_mlp(
@@ -45,6 +48,8 @@ def pooled_mlp(
 
 def _fastest_implementation(layers: Sequence[Layer], points: int, dtype: DTypeLike) -> Implementation:
     *inputs, depth = (kernel.shape[-2] for kernel, _ in layers)
+    if device.on_cpu() and depth <= _NARROW_DEPTH:
+        return "narrow"
     if device.on_cpu():
         return "int8" if device.fast_int8() and points >= _INT8_POINTS and depth >= _INT8_DEPTH else "by_cloud"
     as_in_paper = inputs[:1] == [3] and set(inputs[1:]) == {64} and depth == 128 and len(layers[-1][1]) % 128 == 0
@@ -57,6 +62,40 @@ def _hidden(layers: Sequence[Layer], x: Array, dtype: DTypeLike) -> Array:
         product = device.matmul(x, kernel, dtype if x.shape[-1] > 3 else jnp.float32)
         x = jax.nn.relu(product + jnp.broadcast_to(bias, product.shape)).astype(dtype)
     return x
+
+
+def _cloud_hidden(layers: Sequence[Layer], x: Float[Array, "points 3"], dtype: DTypeLike) -> Array:
+    """As `_hidden`, with the gradient that a CPU takes fastest."""
+    for kernel, bias in layers:
+        rounded = dtype == jnp.bfloat16 and x.shape[-1] > 3
+        x = jax.nn.relu((training_product(x, kernel) if rounded else x @ kernel) + bias[None])
+    return x
+
+
+def _narrow_hidden(layers: Sequence[Layer], points: Array) -> Float[Array, "clouds depth points"]:
+    """As `_hidden` in float32, with the points along the vectors."""
+    x = points.mT
+    for kernel, bias in layers:
+        own = jnp.broadcast_to(kernel, (len(x), *kernel.shape[-2:]))
+        product = sum(own[:, n, :, None] * x[:, n, None] for n in range(3)) if x.shape[1] == 3 else own.mT @ x
+        x = jax.nn.relu(product + bias[None, :, None])
+    return x
+
+
+def _narrow_forward(dtype: DTypeLike, mlp: Sequence[Layer], kernel: Array, points: Array) -> tuple[Array, Callable]:
+    hidden, rounded = _narrow_hidden(mlp, points).mT.astype(dtype), kernel.astype(dtype)
+    maxima, winners = jax.lax.map(lambda own: maxima_and_rows(device.matmul(own, rounded, dtype)), hidden)
+    at_winners, back = jax.vjp(lambda mlp, points: _narrow_hidden(mlp, _rows(points, winners)), mlp, points)
+
+    def pull_back(at_winners: Array, back: Callable, kernel: Array, cotangent: Array) -> tuple:
+        for_mlp, for_points = back(cotangent[:, None] * kernel[None])
+        return for_mlp, jnp.einsum("ndc,nc->dc", at_winners, cotangent), for_points
+
+    return maxima, jax.tree_util.Partial(pull_back, at_winners, back, kernel)
+
+
+def _rows(values: Float[Array, "*clouds points features"], rows: Int[Array, "*clouds rows"]) -> Array:
+    return jnp.take_along_axis(values, rows[..., None], axis=-2, mode="promise_in_bounds")
 
 
 def _by_cloud(work: Callable[[list[Layer], Array], Any], mlp: Sequence[Layer], clouds: int) -> Any:
@@ -100,14 +139,11 @@ def _winners_in_int8(
 
 
 def _at_winners(
-    dtype: DTypeLike, winners: Int[Array, "*clouds channels"], mlp: Sequence[Layer], by_channel: Array, points: Array
+    hidden: Callable[[Array], Array], winners: Int[Array, "*clouds channels"], by_channel: Array, points: Array
 ) -> Float[Array, "*clouds channels"]:
-    def pick(rows: Array) -> Array:
-        return jnp.take_along_axis(rows, winners[..., None], axis=-2, mode="promise_in_bounds")
-
     few_points = points.shape[-2] < len(by_channel)
-    hidden = pick(_hidden(mlp, points, dtype)) if few_points else _hidden(mlp, pick(points), dtype)
-    return (hidden.astype(jnp.float32) * jnp.broadcast_to(by_channel, hidden.shape)).sum(-1)
+    rows = _rows(hidden(points), winners) if few_points else hidden(_rows(points, winners))
+    return (rows.astype(jnp.float32) * jnp.broadcast_to(by_channel, rows.shape)).sum(-1)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -130,23 +166,31 @@ def _maxima_forward(
         return maxima, jax.tree_util.Partial(_back_on_hopper, mlp, kernel, points, winners)
     if implementation == "xla":
         winners = jnp.argmax(_hidden(mlp, points, dtype) @ kernel.astype(dtype), axis=1)
-        return jax.vjp(lambda mlp, k, points: _at_winners(dtype, winners, mlp, k.T, points), mlp, kernel, points)
+        return jax.vjp(
+            lambda mlp, k, points: _at_winners(lambda x: _hidden(mlp, x, dtype), winners, k.T, points),
+            mlp,
+            kernel,
+            points,
+        )
+    if implementation == "narrow":
+        return _narrow_forward(dtype, mlp, kernel, points)
     if implementation == "int8":
         winners = _winners_in_int8(dtype, mlp, kernel, points)
-        return jax.vjp(functools.partial(_at_winners_by_cloud, winners), mlp, kernel, points)
+        return jax.vjp(functools.partial(_at_winners_by_cloud, dtype, winners), mlp, kernel, points)
     maxima, winners = _search_by_cloud(maxima_and_rows, dtype, mlp, kernel, points)
-    return maxima, jax.vjp(functools.partial(_at_winners_by_cloud, winners), mlp, kernel, points)[1]
+    return maxima, jax.vjp(functools.partial(_at_winners_by_cloud, dtype, winners), mlp, kernel, points)[1]
 
 
 def _at_winners_by_cloud(
-    winners: Int[Array, "clouds channels"], mlp: Sequence[Layer], kernel: Array, points: Array
+    dtype: DTypeLike, winners: Int[Array, "clouds channels"], mlp: Sequence[Layer], kernel: Array, points: Array
 ) -> Float[Array, "clouds channels"]:
     """In its gradient each cloud recomputes what it needs, which is faster than fetching it."""
     by_channel = kernel.T
-    one = jax.checkpoint(
-        lambda own, n: _at_winners(jnp.float32, winners[n], own, by_channel, points[n]), prevent_cse=False
-    )
-    return _by_cloud(one, mlp, len(points))
+
+    def one(own: list[Layer], n: Array) -> Array:
+        return _at_winners(lambda x: _cloud_hidden(own, x, dtype), winners[n], by_channel, points[n])
+
+    return _by_cloud(jax.checkpoint(one, prevent_cse=False), mlp, len(points))
 
 
 def _kernels() -> ModuleType:

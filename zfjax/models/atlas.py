@@ -14,6 +14,7 @@ import optax
 import scipy.linalg
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt8
 
+from zfjax.kernels.device import compiled
 from zfjax.kernels.launches import images_per_launch, in_batches
 from zfjax.models.frozen import frozen_features, load_backbone
 from zfjax.models.histogram import Histogram
@@ -101,7 +102,6 @@ class AtlasViews(Views):
         return (STAGE_AXES + 2,)
 
     @staticmethod
-    @functools.partial(jax.jit, static_argnums=(0, 1))
     def _describe(plain: int, altered: int, frozen: PyTree, pictures: Array, seeds: Array) -> Array:
         def views(picture: Array, seed: Array) -> Array:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(altered))
@@ -111,6 +111,8 @@ class AtlasViews(Views):
         features = frozen_features(BACKBONE, frozen, seen.reshape(-1, VIEW_PX, VIEW_PX))
         return features.reshape(len(pictures), plain + altered, -1)
 
+    _compiled_describe = staticmethod(compiled(_describe, static_argnums=(0, 1)))
+
     def encode(self, examples: Sequence[np.ndarray], targets: np.ndarray, pretrained: PyTree) -> Encoded:
         plain, altered = self.settings.samples, self.settings.views
 
@@ -118,7 +120,9 @@ class AtlasViews(Views):
             pictures = np.stack([examples[n] for n in rows])
             # A picture is altered in the same ways wherever it stands in the list.
             seeds = np.array([zlib.crc32(picture) for picture in pictures], np.uint32)
-            return np.asarray(self._describe(plain, altered, pretrained["backbone"], pictures, seeds), np.float16)
+            return np.asarray(
+                self._compiled_describe(plain, altered, pretrained["backbone"], pictures, seeds), np.float16
+            )
 
         size = images_per_launch((plain + altered) * VIEW_PX**2 // 2)
         features = in_batches(describe, np.arange(len(examples)), size, "Describing")
@@ -154,7 +158,7 @@ class AtlasViews(Views):
             place = self.augmented(key, place + self.settings.noise * jax.random.normal(key, place.shape))
         return jnp.column_stack([place / state["spread"], death, distance])
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(compiled, static_argnums=0)
     def _predict(self, variables: Variables, pictures: UInt8[Array, "batch px px"]) -> Float[Array, "batch outputs"]:
         features = self._describe(self.settings.samples, 0, variables.state["frozen"], pictures, None)
         return self.outputs(variables, jax.lax.collapse(features, 0, 2)).reshape(*features.shape[:2], -1).mean(1)

@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from zfjax.errors import InputError
+from zfjax.kernels.dense import training_product
 from zfjax.models.histogram import Histogram
 from zfjax.models.model import Model
 from zfjax.models.views import Encoded, Variables, Views
@@ -39,9 +40,11 @@ class AnchorNet(nn.Module):
     bins: int = 1
 
     @nn.compact
-    def __call__(self, features: Float[Array, "clouds anchors features"]) -> Float[Array, "clouds bins"]:
+    def __call__(self, features: Features, train: bool = False) -> Float[Array, "views bins"]:
+        product = training_product if train else None
+
         def dense(name: str, x: Array, width: int = self.width) -> Array:
-            layer = nn.Dense(width, kernel_init=nn.initializers.lecun_uniform(), name=name)
+            layer = nn.Dense(width, kernel_init=nn.initializers.lecun_uniform(), dot_general=product, name=name)
             return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], width)
 
         alone = nn.relu(dense("anchor", features))

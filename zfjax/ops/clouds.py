@@ -28,13 +28,25 @@ def padded_size(size: int, least: int = 1) -> int:
     return max(least, 1 << (size - 1).bit_length())
 
 
+def centred(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "3 points"]:
+    """About its centroid, in float64. NumPy is several times faster with the points along the rows."""
+    xyz = cloud.T.astype(np.float64, "C")
+    xyz -= xyz.mean(1, keepdims=True)
+    return xyz
+
+
+def covariance(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "3 3"]:
+    xyz = centred(cloud)
+    return np.array([[a @ b for b in xyz] for a in xyz]) / len(cloud)
+
+
 def canonical(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points 3"]:
     """The cloud about its centroid, innermost point first: the same for any origin and order of rows."""
-    centred = cloud - np.einsum("pd->d", cloud, dtype=np.float64) / len(cloud)
-    squared = np.einsum("pd,pd->p", centred, centred)
+    xyz = centred(cloud)
+    squared = np.einsum("dp,dp->p", xyz, xyz)
     # A slight tilt orders the points that symmetry leaves equally far out.
-    tilt = centred @ np.array([1.0, np.e, np.pi]) * 1e-7 * np.sqrt(squared.mean())
-    return centred.take(np.argsort(squared + tilt), axis=0).astype(np.float32)
+    tilt = np.array([1.0, np.e, np.pi]) * 1e-7 * np.sqrt(squared.mean()) @ xyz
+    return xyz.astype(np.float32).take(np.argsort(squared + tilt), axis=1).T
 
 
 def store_clouds(clouds: Sequence[np.ndarray], padded: bool = False) -> CloudStore:
@@ -66,15 +78,15 @@ def store_on_device(padded: Float[Array, "clouds room 3"]) -> CloudStore:
     real = ~jnp.isnan(padded[..., :1])
     count = real.sum((1, 2))
     near = jnp.where(real, padded - padded[:, :1], 0)
-    centred = near - near.sum(1, keepdims=True) / count[:, None, None]
-    order = jnp.argsort(jnp.where(real, centred * centred, jnp.inf).sum(2), axis=1)
-    points = jnp.take_along_axis(centred, order[..., None], axis=1, mode="promise_in_bounds")
+    near -= near.sum(1, keepdims=True) / count[:, None, None]
+    order = jnp.argsort(jnp.where(real, near * near, jnp.inf).sum(2), axis=1)
+    points = jnp.take_along_axis(near, order[..., None], axis=1, mode="promise_in_bounds")
     return CloudStore(points.reshape(-1, 3), jnp.arange(clouds) * room, count)
 
 
 def rms_radius(cloud: Float[np.ndarray, "points 3"]) -> float:
-    centred = cloud - np.einsum("pd->d", cloud, dtype=np.float64) / len(cloud)
-    return float(np.sqrt(np.vdot(centred, centred) / len(cloud)))
+    xyz = centred(cloud)
+    return float(np.sqrt(np.vdot(xyz, xyz) / len(cloud)))
 
 
 def rows_from_draws(draws: Float[Array, " size_and_one"], count: Int[Array, ""]) -> Int[Array, " size"]:
@@ -85,7 +97,9 @@ def rows_from_draws(draws: Float[Array, " size_and_one"], count: Int[Array, ""])
     slot, size = jnp.arange(len(draws)), len(draws) - 1
     edge = slot * (count // size) + slot * (count % size) // size
     within = (draws[1:] * jnp.diff(edge)).astype(jnp.int32)
-    return (edge[:-1] + within + (draws[0] * count).astype(jnp.int32)) % count
+    rows = edge[:-1] + within + (draws[0] * count).astype(jnp.int32)
+    # Cheaper than a remainder, and kept apart, or a gather would compute them one by one.
+    return jax.lax.optimization_barrier(jnp.where(rows < count, rows, jnp.minimum(rows - count, count - 1)))
 
 
 def sample_rows(key: PRNGKeyArray, count: Int[Array, ""], size: int) -> Int[Array, " size"]:
@@ -130,7 +144,7 @@ def sample_cloud(
 
 def upright(points: Float[Array, "size 3"]) -> Float[Array, "size 3"]:
     """Turned onto their principal axes, which leaves a network only flips to learn to ignore."""
-    return _times(points, jnp.linalg.eigh(jnp.matmul(points.T, points, precision="highest"))[1])
+    return _times(points, jnp.linalg.eigh((points.T[:, None] * points.T[None]).sum(-1))[1])
 
 
 def jitter(

@@ -117,10 +117,10 @@ def cloud_views(
 
     def views(n: int) -> np.ndarray:
         count = len(clouds[n])
-        cloud = jnp.asarray(np.pad(canonical(clouds[n]), ((0, padded_size(count, 1 << 15) - count), (0, 0))))
-        look = functools.partial(_look, cloud, count, size=_view_size(count, points))
+        cloud = np.zeros((padded_size(count, 1 << 15), 3), np.float32)
+        cloud[:count] = canonical(clouds[n])
+        look = functools.partial(_look, jax.device_put(cloud), count, size=_view_size(count, points))
         parts = [_describe(look(*some)) for some in zip(common or draw(n), shares, strict=True)]
-        return np.concatenate(parts)[: len(detected)]
+        return np.concatenate(jax.device_get(parts))[: len(detected)]
 
-    # Between such short launches a core would wait for its one thread.
-    return compute_each(views, range(len(clouds)), "Describing clouds", 2 if few else 1)
+    return compute_each(views, range(len(clouds)), "Describing clouds", threads_per_core=2)

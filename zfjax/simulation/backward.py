@@ -152,7 +152,7 @@ def _first_objects(nuclei: np.ndarray, count: int, seeds: Sequence[int]) -> Iter
         yield (nuclei[chosen] + direction / np.linalg.norm(direction, axis=1, keepdims=True) * length).astype("f4")
 
 
-@functools.partial(device.compiled, wide_vectors=True, static_argnames=("k", "real_capacity", "total"))
+@functools.partial(device.compiled, static_argnames=("k", "real_capacity", "total"))
 def _simulate(
     objects: Float[Array, "objects 3"],
     source: _Source,

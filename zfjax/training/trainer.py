@@ -1,6 +1,7 @@
 """The training loop: all folds together, resumable, with a progress bar."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from zfjax.cores import cpu_cores
 from zfjax.errors import TrainingError
 from zfjax.progress import log, progress_bar
 from zfjax.training.checkpoints import Checkpoints
@@ -65,7 +67,8 @@ def train_folds(
     layout: Layout | None = None,
 ) -> Trained:
     """Train every fold. The result of each depends only on the seed, its number, its rows and its settings."""
-    states = [first_state(task, fold, seed) for fold in folds]
+    with ThreadPoolExecutor(min(cpu_cores(), 4)) as pool:  # a fold's scaling may take as long as its steps
+        states = list(pool.map(lambda fold: first_state(task, fold, seed), folds))
     every = validation.every if validation else monitor.every if monitor else steps
     looks = -(-steps // every)
     record = Trained(
