@@ -1,5 +1,6 @@
 """The frozen backbones, per image, at the sizes that `atlas` and the egg classifier use."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,11 +15,13 @@ def _images(backbone: str, count: int) -> np.ndarray:
 
 
 def _ours(backbone: str, count: int, repeats: int) -> Figures:
-    from zfjax.kernels.device import fast_int8
-    from zfjax.models.frozen import load_backbone
+    from zfjax.kernels.device import compiled, fast_int8
+    from zfjax.kernels.launches import images_per_launch, in_batches
+    from zfjax.models.frozen import backbone_weights, frozen_features
 
-    network, images = load_backbone(backbone), _images(backbone, count)
-    return timed(lambda: network.describe(images), repeats, per=count) | {"int8": fast_int8()}
+    launch = functools.partial(compiled(frozen_features, static_argnums=0), backbone, backbone_weights(backbone))
+    images, size = _images(backbone, count), images_per_launch(SHAPES[backbone][0] ** 2)
+    return timed(lambda: in_batches(launch, images, size, ""), repeats, per=count) | {"int8": fast_int8()}
 
 
 def _theirs(backbone: str, mode: str, count: int, batch: int, repeats: int) -> Figures:

@@ -100,15 +100,16 @@ def _our_frame(case: Case, frames: int, repeats: int) -> Figures:
 
     model, inputs, task, _ = paper_task(case, frames)
     params, state = task.init(jax.random.key(0), paper_folds(model, frames, 1)[0])
-    variables, views = jax.device_put(Variables(params, state | {"frozen": {}})), model.pipeline
+    views = model.pipeline
+    variables = views.for_prediction(jax.device_put(Variables(params, state | {"frozen": {}})))
 
     def predict(some: list[np.ndarray]) -> np.ndarray:
-        return Regression().answers(model, np.asarray(variables.state["hpf_scale"]), views.predict(variables, some))
+        return Regression(model).answers(variables.state, views.predict(variables, some))
 
     one, movie = timed(lambda: predict(inputs[-1:]), repeats), timed(lambda: predict(inputs), 1)
     if case.takes_clouds and jax.default_backend() != "cpu":
         cloud = jax.device_put(pad_clouds(inputs[-1:], 1 << 15))
-        one["on_device_seconds"] = timed(lambda: np.asarray(views.predict_padded(variables, cloud)), repeats)["seconds"]
+        one["on_device_seconds"] = timed(lambda: np.asarray(views.launch(variables, cloud)), repeats)["seconds"]
     return one | {"frames_per_second": frames / movie["seconds"]}
 
 

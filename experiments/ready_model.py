@@ -1,7 +1,7 @@
 """Remakes the ready model `zebrafish` and its card, from the public images that the card names."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -121,7 +121,7 @@ def main(data: tyro.conf.Positional[Path], out: Path = Path("zfjax/staging/built
         problem = labelled_frames(read_frames(all_images(data, Path(crops))), 4, "all", 0, "zebrafish")
         study = Study(problem, trial.model, pretrained_variables(trial.model))
         training = problem.result(study.cross_validate([trial], (), None)[0])
-        study.problem = BySource(**{name: vars(problem)[name] for name in ("frames", "plan", "_prepared")})
+        study.problem = BySource(**{part.name: getattr(problem, part.name) for part in fields(problem)})
         left_out = study.problem.result(study.cross_validate([trial], (), None)[0]).predictions
 
     def row(fold: int, source: str) -> str:
@@ -141,7 +141,7 @@ def main(data: tyro.conf.Positional[Path], out: Path = Path("zfjax/staging/built
 
     model, metrics = training.model, training.metrics
     pictures = dead_eggs(data / "egg_well", model.input_px)
-    dead = trial.model.pipeline.encode(pictures, np.zeros(len(pictures)), {"backbone": study.frozen})
+    dead = trial.model.pipeline.encode(pictures, np.zeros(len(pictures)), {})
     variables = with_death_axis(model.variables, study.encoded.by_row["features"], dead.by_row["features"])
     replace(model, variables=variables, trained_on=model.trained_on | {"card": LIMITS}).save(out)
     (low, high), rows = model.hpf_range, "\n".join(row(*source) for source in enumerate(SOURCES))

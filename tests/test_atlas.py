@@ -107,14 +107,14 @@ def test_projections_with_no_egg_are_read_whole_and_many_frames_are_thinned(hub_
 
 
 def test_the_ready_model_is_small_and_says_what_to_fetch_offline(monkeypatch, tmp_path):
-    from zfjax.models.frozen import load_backbone
+    from zfjax.models.frozen import backbone_weights
 
     def offline(*_):
         raise ConnectionError
 
     assert sum(file.stat().st_size for file in (BUILT_IN / "zebrafish").iterdir()) < 4e6
     monkeypatch.setenv("ZFJAX_WEIGHTS", str(tmp_path))
-    monkeypatch.setattr("zfjax.models.atlas.load_backbone", load_backbone.__wrapped__)
+    monkeypatch.setattr("zfjax.models.atlas.backbone_weights", backbone_weights.__wrapped__)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(zfjax.InputError, match="facebook/dinov2-small") as error:

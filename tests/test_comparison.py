@@ -9,7 +9,7 @@ import zfjax
 from zfjax.io.frames import read_frames
 from zfjax.simulation.gastrula import gastrula_movie
 from zfjax.staging.comparison import compare_groups
-from zfjax.staging.design import shared_clock
+from zfjax.staging.design import choose_control, shared_clock
 
 MODEL = "synthetic-gastrula"
 
@@ -98,3 +98,12 @@ def test_minutes_per_frame_sets_the_clock_of_movies_that_have_none(groups, tmp_p
         np.testing.assert_allclose(pd.read_csv(tmp_path / table).tempo, 0.5, atol=0.05)
     with pytest.raises(zfjax.InputError, match="no effect"):
         zfjax.compare(groups[3:5], MODEL, minutes_per_frame=56)
+
+
+@pytest.mark.parametrize(
+    ("groups", "control"), [(["DMSO", "drug"], "DMSO"), (["DMSO", "Control", "drug"], "Control"), (["mut", "wt"], "wt")]
+)
+def test_a_manifests_control_is_found_as_a_plate_maps_is(groups, control):
+    assert choose_control("m.csv", pd.Series(groups), None) == control
+    with pytest.raises(zfjax.InputError, match="which is the control"):
+        choose_control("m.csv", pd.Series(["DMSO", "water", "drug"]), None)

@@ -14,7 +14,7 @@ from zfjax.eggs.familiarity import UNFAMILIAR
 from zfjax.eggs.scores import fit_temperature
 from zfjax.models import features, vgg16_gap
 from zfjax.models.egg_transfer import patch_table
-from zfjax.models.frozen import load_backbone
+from zfjax.models.frozen import backbone_weights, frozen_features
 from zfjax.simulation.wells import render_well
 from zfjax.training.cross_validation import Study
 
@@ -83,12 +83,12 @@ def test_a_saved_classifier_is_a_pure_function(plate, trained):
 
 def test_a_models_own_weights_give_the_usual_backbones_features(plate):
     try:
-        backbone = load_backbone("resnet18")
+        backbone = backbone_weights("resnet18")
     except zfjax.InputError:
         pytest.skip("the Hugging Face Hub cannot be reached")
     own = features.other_weights(features.FeatureSettings(weights="timm/resnet18.tv_in1k"))["backbone"]
     crops = first_crops(plate, 2)[..., None] * np.float32([[[[1, 0.8, 0.5]]]]) / 255
-    ours, usual = jax.jit(features.PooledStages().apply)(own, crops), backbone.apply(backbone.weights, crops)
+    ours, usual = jax.jit(features.PooledStages().apply)(own, crops), frozen_features("resnet18", backbone, crops)
     assert np.corrcoef(np.ravel(ours), np.ravel(usual))[0, 1] > 0.99
 
 

@@ -1,6 +1,5 @@
 import re
 
-import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -23,7 +22,7 @@ def hub_tensors(name):
 @pytest.fixture(params=[False, True], ids=["floating", "int8"])
 def int8(request, monkeypatch):
     monkeypatch.setattr(device, "fast_int8", lambda: request.param)
-    monkeypatch.setattr(frozen, "load_backbone", frozen.load_backbone.__wrapped__)
+    monkeypatch.setattr(frozen, "backbone_weights", frozen.backbone_weights.__wrapped__)
     return request.param
 
 
@@ -54,7 +53,7 @@ def test_dinov2_agrees_with_pytorch(rng, int8):
         if n + 1 in frozen.POOLED_BLOCKS:
             tokens = F.layer_norm(x, (384,))[:, 1:]
             pooled += [tokens.mean(1), tokens.std(1, correction=0)]
-    found = frozen.load_backbone("dinov2-small").describe(images)
+    found = np.asarray(frozen.frozen_features("dinov2-small", frozen.backbone_weights("dinov2-small"), images))
     assert np.abs(found - torch.cat(pooled, 1).numpy()).mean() < (0.05 if int8 else 0.01) * found.std()
 
 
@@ -71,7 +70,7 @@ def test_resnet_agrees_with_pytorch_in_grey(rng, int8):
             y = layer(layer(x, f"{at}.conv1", f"{at}.bn1", stride).relu(), f"{at}.conv2", f"{at}.bn2")
             x = (y + (layer(x, f"{at}.downsample.0", f"{at}.downsample.1", 2) if stride == 2 else x)).relu()
         pooled.append(x.mean((2, 3)).sqrt())
-    found = frozen.load_backbone("resnet18").describe(images)
+    found = np.asarray(frozen.frozen_features("resnet18", frozen.backbone_weights("resnet18"), images))
     assert np.abs(found - torch.cat(pooled[1:], 1).numpy()).mean() < (0.05 if int8 else 0.02) * found.std()
 
 
@@ -79,6 +78,6 @@ def test_int8_convolutions_all_have_a_fast_kernel():
     hub_tensors("timm/resnet18.tv_in1k")
     if not device.fast_int8():
         pytest.skip("this device has no fast int8")
-    backbone, images = frozen.load_backbone("resnet18"), np.zeros((2, 56, 56), np.uint8)
-    program = jax.jit(backbone.apply).lower(backbone.weights, images).compile().as_text()
+    weights, images = frozen.backbone_weights("resnet18"), np.zeros((2, 56, 56), np.uint8)
+    program = frozen.frozen_features.lower("resnet18", weights, images).compile().as_text()
     assert "s8[" in program and not re.search(r"wrapped_convolution\S* = s32", program)

@@ -36,7 +36,7 @@ def test_the_papers_step_lowers_for_a_hopper_gpu(name, as_accelerator):
 def examples_for(model, rng):
     if model.takes == "clouds":
         return [rng.normal(size=(60, 3)).astype(np.float32) for _ in range(4)]
-    side, colour = cutting_for(model) if model.classes else (getattr(model.pipeline, "whole_px", 32), False)
+    side, colour = cutting_for(model) if model.classes else (model.pipeline.picture_px(False), False)
     return list(rng.integers(0, 256, (4, side, side, *[3] * colour), np.uint8))
 
 
@@ -62,7 +62,7 @@ def test_every_model_lowers_for_a_tpu_with_no_host_callback(name, role, rng, as_
     variables = variables._replace(state=variables.state | {"frozen": pretrained["backbone"]})
 
     as_accelerator(bfloat16=True)
-    prediction = model.pipeline.apply, (variables, jax.random.key(0), examples[0])
+    prediction = model.pipeline.apply, (variables, jax.random.key(0), examples[0][None])
     for program in (lowered(steps, arguments, "tpu"), lowered(*prediction, "tpu")):
         assert re.search(r"stablehlo\.(dot_general|convolution)", program)
         assert not re.search(r"callback|stablehlo\.(send|recv)|lapack|mosaic_gpu", program)

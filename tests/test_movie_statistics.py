@@ -12,7 +12,7 @@ from zfjax.staging.course import fit_course
 from zfjax.staging.distributions import Binned, Scattered, central_interval
 from zfjax.staging.intervals import calibrate_intervals
 from zfjax.staging.kimmel import landmark_table, pace, stage_names
-from zfjax.staging.movies import decode_movie, describe_course, starts_past_the_range
+from zfjax.staging.movies import across_a_leap, decode_movie, describe_course, starts_past_the_range
 
 EDGES = np.linspace(0, 12, 241)
 
@@ -149,3 +149,16 @@ def test_a_movie_that_starts_past_the_range_is_told(seen, elapsed_h, is_past):
     frames = peaks(seen, width=0.25)
     decoded = decode_movie(frames, np.arange(30.0), np.ones(30, bool), (2, 9), 0.7)
     assert starts_past_the_range(frames, decoded, elapsed_h, (2, 9)) == is_past
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_leap_is_cut_off_but_a_fast_clock_or_a_restart_is_not(seed):
+    rng, hours = np.random.default_rng(seed), np.arange(60) / 20
+
+    def leapt(truth):
+        frames = peaks(truth + rng.normal(0, 0.1, 60))
+        return across_a_leap(decode_movie(frames, hours, np.ones(60, bool), (0, 12), 0.7), hours)
+
+    assert (leapt(np.where(hours < 1.2, 2 + hours, 9)) == (hours >= 1.2)).mean() > 0.95
+    assert (leapt(np.where(hours < 0.5, 1.5, 6 + hours)) == (hours < 0.5)).mean() > 0.95
+    assert not leapt(1.5 + 3 * hours).any() and not leapt(2 + 1.5 * (hours - 1.5).clip(0)).any()

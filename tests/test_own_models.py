@@ -17,6 +17,7 @@ from test_docs import blocks
 
 import zfjax
 from benchmarks.commands import write_plate
+from zfjax.models.views import Encoded, Views
 from zfjax.training import cross_validation, trainer
 from zfjax.training.sweep import paired_interval, plan_trials
 
@@ -210,3 +211,22 @@ def test_apply_is_predict_under_jit_vmap_and_grad(small_run, manifest):
         step = 0.02 * by_um / np.abs(by_um).max((1, 2), keepdims=True)
         ahead, behind = (batched(stager.variables, jax.random.key(0), np.stack(clouds) + s)[0] for s in (step, -step))
         assert np.median((ahead - behind) / (2 * (by_um * step).sum((1, 2)))) == pytest.approx(1, abs=0.1)
+
+
+class Extents(Views):
+    view_shape = (3,)
+
+    def encode(self, examples, targets, pretrained):
+        return Encoded({"features": np.float32([cloud.std(0) / 100 for cloud in examples])}, np.arange(len(examples)))
+
+    def ensemble(self, key, frozen, example):
+        return example.std(0)[None] / 100
+
+
+def test_own_views_need_only_an_encoding_and_an_ensemble(manifest):
+    model = zfjax.Model(nn.Dense(1), "clouds", views=Extents)
+    stager = zfjax.train(manifest, model, steps=40, fold=0).model
+    cloud = zfjax.read_movie(manifest.parent / "e0.csv").clouds[3]
+    (mean, deviation), weights = stager.variables.state["hpf_scale"], stager.variables.params
+    wanted = mean + deviation * (cloud.std(0) / 100 @ weights["kernel"] + weights["bias"])
+    np.testing.assert_allclose(stager.predict([cloud]), wanted, rtol=1e-3)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from zfjax.kernels import device
+from zfjax.kernels.dense import training_product
 from zfjax.kernels.packed_maxima import maxima_and_rows
 from zfjax.kernels.pooling import pooled_mlp
 from zfjax.models.pointnet import T_NET_GAIN, PointNet
@@ -132,3 +133,12 @@ def test_pointnet_matches_pytorch(rng, monkeypatch):
         return torch.autograd.grad(sum(map(torch.sum, peer(torch.from_numpy(points)))), list(peer.parameters()))
 
     torch.testing.assert_close(gradients(True), gradients(False), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(42, 64), (5, 1)])
+def test_a_training_products_gradients_match_numpy(rng, inputs, outputs):
+    x, kernel, weights = (
+        rng.standard_normal(s, np.float32) for s in ((515, inputs), (inputs, outputs), (515, outputs))
+    )
+    for_x, for_kernel = jax.jit(jax.grad(lambda *both: (training_product(*both) * weights).sum(), (0, 1)))(x, kernel)
+    assert error(for_x, weights @ kernel.T) < 0.01 and error(for_kernel, x.T @ weights) < 0.01

@@ -51,6 +51,7 @@ def test_a_model_gives_its_answers(stored, name, monkeypatch, request):
         request.getfixturevalue("hub_resnet")
     else:
         monkeypatch.setattr(device, "fast_dtype", lambda: jnp.float32)
+        monkeypatch.setattr(device, "fast_int8", lambda: False)
     wanted = json.loads((stored / "answers.json").read_text())[name]
     assert np.ptp(wanted[:2] if name not in STAGERS else wanted[::3]) > 1e-3
     np.testing.assert_allclose(answers(stored / name), wanted, rtol=0.03 if from_hub else 1e-3, atol=0.01 * from_hub)

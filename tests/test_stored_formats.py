@@ -48,6 +48,7 @@ ANSWERS = {
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_model_gives_its_answers_and_again_when_saved_anew(stored, name, monkeypatch, tmp_path):
     monkeypatch.setattr(device, "fast_dtype", lambda: jnp.float32)
+    monkeypatch.setattr(device, "fast_int8", lambda: False)
     np.testing.assert_allclose(ours := answers(stored / name), ANSWERS[name], atol=2e-3 * np.ptp(ANSWERS[name]), rtol=0)
     (zfjax.load_classifier if name == "eggs" else zfjax.load_stager)(stored / name).save(tmp_path / name)
     assert answers(tmp_path / name) == ours

@@ -21,7 +21,7 @@ from zfjax.io.egg_tables import CIRCLE, read_corrections
 from zfjax.io.image_list import ImageList, list_images
 from zfjax.io.options import Reading
 from zfjax.io.outputs import write_csv
-from zfjax.io.plate_maps import PlateMap, read_plate_map
+from zfjax.io.plate_maps import PlateMap, control_wells, read_plate_map
 from zfjax.io.run_folder import checksum, files_checksum
 from zfjax.io.sources import Sources
 from zfjax.io.tables import TableSource
@@ -261,8 +261,6 @@ def _asked_comparison(
     if layout is None or out is None:
         name = "control" if positive is None else "positive"
         raise InputError(f"`{name}` is for comparing treatments. Give `plate_map` and `out`, or leave it out.")
-    from zfjax.eggs.treatments import control_wells
-
     control_wells(layout.cells.name, layout.with_treatments()[0].table, control)
     return True
 

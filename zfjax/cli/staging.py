@@ -61,7 +61,7 @@ class Compare(_Staging):
     plate_map: Path | None = None
     """A table with the columns well and treatment, and perhaps concentration."""
     control: str | None = None
-    """The control group, unless it is called control, ctrl, wt, wild type or untreated."""
+    """The control group, unless it has a name such as control, wt, untreated or DMSO."""
 
     def run(self) -> None:
         from zfjax.reports.comparison_page import group_answer, group_notes

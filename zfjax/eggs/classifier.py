@@ -1,5 +1,6 @@
 """A trained egg classifier, whole."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +21,7 @@ from zfjax.kernels.hosts import over_devices
 from zfjax.models.model import Model
 from zfjax.models.one_pass import CropsAndScenes, tuned_detector
 from zfjax.models.views import Variables
-from zfjax.ops.projection import SATURATED_PERCENT
-from zfjax.ops.warps import at_full_contrast
+from zfjax.ops.warps import at_full_contrast, stretched
 from zfjax.training.model_folder import open_model, save_model
 
 
@@ -33,9 +33,7 @@ def _in_colour(crop: Array, side_px: int) -> Float[Array, "px px 3"]:
     """`crops.at_size` as a pure function with a gradient."""
     channels = jnp.atleast_3d(crop).astype(jnp.float32)
     channels = channels[..., :3] if channels.shape[-1] >= 3 else jnp.repeat(channels[..., :1], 3, -1)
-    small = jax.image.resize(channels, (side_px, side_px, 3), "linear")
-    low, high = jnp.percentile(small, jnp.array([SATURATED_PERCENT, 100 - SATURATED_PERCENT]))
-    return 255 * jnp.clip((small - low) / jnp.where(high > low, high - low, 1), 0, 1)
+    return stretched(jax.image.resize(channels, (side_px, side_px, 3), "linear"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +50,10 @@ class Classifier:
     def detector(self) -> Detector:
         is_tuned = isinstance(self.model.pipeline, CropsAndScenes)
         return Detector(tuned_detector(self.variables)) if is_tuned else built_in_detector()
+
+    @functools.cached_property
+    def prepared_variables(self) -> Variables:
+        return self.model.pipeline.for_prediction(self.variables)
 
     def fingerprint(self) -> str:
         """Of everything that bears on its answers."""
@@ -71,7 +73,7 @@ class Classifier:
         """
         side_px, colour = cutting_for(self.model)
         prepared = (_in_colour if colour else at_full_contrast)(jnp.asarray(crop), side_px)
-        logits = self.model.pipeline.apply(variables, key, prepared)
+        (logits,) = self.model.pipeline.apply(variables, key, prepared[None])
         return jax.nn.softmax((logits + variables.state["log_prior"]) / self.temperature)
 
     def probabilities(self, crops: Sequence[ArrayLike] | ArrayLike) -> Float[np.ndarray, "eggs classes"]:
@@ -88,7 +90,7 @@ class Classifier:
         if not arrays:
             return np.zeros((0, count)), np.zeros(0)
         pipeline = (describing(self.model) if self.training_eggs else self.model).pipeline
-        outputs = np.array(over_devices(lambda share: pipeline.predict(self.variables, share), arrays))
+        outputs = np.array(over_devices(functools.partial(pipeline.predict, self.prepared_variables), arrays))
         logits = outputs[:, :count] + np.asarray(self.variables.state["log_prior"], float)
         strangeness = (
             self.training_eggs.strangeness(outputs[:, count:], logits.argmax(1))

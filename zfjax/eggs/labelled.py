@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped, UInt8
+from jaxtyping import Float, Int, UInt8
 from scipy.special import softmax
 
 from zfjax.eggs.classifier import Classifier, cutting_for
@@ -28,7 +28,7 @@ from zfjax.models.model import Model
 from zfjax.models.one_pass import CropsAndScenes, EggAndScenes
 from zfjax.progress import log
 from zfjax.training.folds import assign_balanced_folds, fitting_count
-from zfjax.training.problem import CrossValidation, Training
+from zfjax.training.problem import CrossValidation, Problem, Training
 
 MAX_CLASSES, MAX_PICTURES = 100, 120
 THUMBNAIL, PICTURE = Cutting(THUMBNAIL_PX), Cutting(96, colour=True)
@@ -96,24 +96,17 @@ def labelled_eggs(
     if tunes_detector:
         scenes = lab_scenes(list(entries.values()), [rows for _, rows in labels.groupby("path", sort=False)])
     plan = {"folds": count, "only": only, "positive": positive}
-    return LabelledEggs(name, table, crops, classes, targets, kind, files_of(list(entries.values())), plan, scenes)
+    files, groups = files_of(list(entries.values())), table.group.to_numpy()
+    return LabelledEggs(name, files, targets, groups, plan, table, crops, classes, kind, scenes)
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledEggs:
-    name: str
+class LabelledEggs(Problem):
     table: pd.DataFrame  # as `read_labels` gives it, with `group` filled in
     crops: dict[Cutting, UInt8[np.ndarray, "eggs px px *rgb"]]
     classes: tuple[str, ...]
-    targets: Int[np.ndarray, " eggs"]
     split_on: str
-    files: Sequence[Path]
-    plan: dict[str, Any]
-    scenes: Scenes | None = None  # for a model that also finds eggs
-
-    @property
-    def groups(self) -> Shaped[np.ndarray, " eggs"]:
-        return self.table.group.to_numpy()
+    scenes: Scenes | None  # for a model that also finds eggs
 
     def fingerprint(self) -> str:
         groups = pd.factorize(self.table.group, sort=True)[0]
@@ -134,9 +127,7 @@ class LabelledEggs:
         dealt = np.resize(np.arange(len(scenes)), (len(rows), -(-len(scenes) // len(rows))))
         return [EggAndScenes(crop, scenes[own], circles[own]) for crop, own in zip(crops, dealt, strict=True)], rows
 
-    def scores(
-        self, errors: Float[np.ndarray, " held_out"], weights: Float[np.ndarray, " held_out"]
-    ) -> dict[str, float]:
+    def scores(self, errors: Float[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"]) -> dict[str, float]:
         return {"balanced_accuracy": 1 - float(weights @ errors), "accuracy": 1 - float(errors.mean())}
 
     def result(self, run: CrossValidation) -> Training:

@@ -1,6 +1,5 @@
 """Does a treatment change the share of eggs with some label? The well is the replicate."""
 
-import re
 from dataclasses import asdict, dataclass, fields
 
 import numpy as np
@@ -10,12 +9,8 @@ from scipy import stats
 from zfjax.eggs.dose_response import DoseResponse, fit_dose_response
 from zfjax.eggs.well_counts import eggs_at_one_time, treated_wells
 from zfjax.eggs.well_variation import LEVEL, well_variation
-from zfjax.errors import InputError
-from zfjax.io.plate_maps import PlateMap
+from zfjax.io.plate_maps import PlateMap, control_wells
 
-_CONTROL_NAMES = (
-    r"((neg(ative)?\.?|solvent|vehicle|water)[ _-]?)?(control|ctrl)|untreated|vehicle|solvent|dmso|none|e3|water"
-)
 GROUP = ["treatment", "concentration"]
 
 
@@ -29,24 +24,6 @@ class EggComparison:
     positive: str
     unit: str  # of the concentrations, if the plate map gives one
     notes: list[str]
-
-
-def control_wells(name: str, wells: pd.DataFrame, control: str | None) -> pd.Series:
-    """Which wells are the control: those of the treatment named, or named like one, or else at concentration 0."""
-    names, undosed = wells.treatment.unique().tolist(), ~(wells.concentration > 0)
-    # A solvent that is itself tested at several concentrations is no control by its name alone.
-    plain = [own for own in names if wells.concentration[(wells.treatment == own) & ~undosed].nunique() < 2]
-    matches = [
-        own
-        for own in (names if control else plain)
-        if re.fullmatch(re.escape(control or "") or _CONTROL_NAMES, own, re.I)
-    ]
-    if len(matches) == 1:
-        named = wells.treatment == matches[0]
-        return named & undosed if (named & undosed).any() else named
-    if matches or control or wells.concentration.isna().all():
-        raise InputError(f"{name}: say which treatment is the control with `control`, from: {', '.join(names)}.")
-    return wells.concentration == 0
 
 
 def _own_control(wells: pd.DataFrame, treatment: str) -> pd.Series:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from zfjax import __version__
 from zfjax.errors import InputError
@@ -17,34 +18,13 @@ DESCRIPTION = "model.json"
 Arrays = dict[str, Any]  # nested, with arrays as leaves
 
 
-def _flatten(tree: Arrays, prefix: str = "") -> dict[str, np.ndarray]:
-    flat: dict[str, np.ndarray] = {}
-    for name, value in tree.items():
-        flat |= (
-            _flatten(value, f"{prefix}{name}/")
-            if isinstance(value, dict)
-            else {prefix + name: np.array(value, order="C")}
-        )
-    return flat
-
-
-def _nest(flat: dict[str, np.ndarray]) -> Arrays:
-    tree: Arrays = {}
-    for path, value in flat.items():
-        *branches, leaf = path.split("/")
-        node = tree
-        for branch in branches:
-            node = node.setdefault(branch, {})
-        node[leaf] = value
-    return tree
-
-
 def write_model(folder: Path, kind: str, description: dict[str, Any], arrays: Arrays) -> None:
     """The weights take a new name and the description is replaced last, so some whole model is always there."""
     header = {"format_version": FORMAT_VERSION, "zfjax_version": __version__, "kind": kind}
     # A copy of the description lies under the weights' checksum.
     copy = np.frombuffer(json.dumps(header | description, default=str).encode(), np.uint8)
-    content = safetensors.numpy.save(_flatten(arrays | {"description": copy}))
+    flat = flatten_dict(arrays | {"description": copy}, sep="/")
+    content = safetensors.numpy.save({name: np.array(value, order="C") for name, value in flat.items()})
     weights = f"weights-{checksum([np.frombuffer(content, np.uint8)])}.safetensors"
     earlier = _weights_named_in(folder)
     write_bytes(folder / weights, content)
@@ -78,7 +58,7 @@ def read_model(folder: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
         content = (folder / Path(description["weights"]).name).read_bytes()
         if checksum([np.frombuffer(content, np.uint8)]) not in description["weights"]:
             raise ValueError("its weights have changed")
-        arrays = _nest(safetensors.numpy.load(content))
+        arrays = unflatten_dict(safetensors.numpy.load(content), sep="/")
         if "description" in arrays or description["format_version"] != 1:
             saved = json.loads(arrays.pop("description").tobytes()) | {"weights": description["weights"]}
             if edited := [key for key in saved | description if saved.get(key) != description.get(key)]:

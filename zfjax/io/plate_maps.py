@@ -14,6 +14,9 @@ from zfjax.io.tables import TableSource, column_key, read_cells
 from zfjax.io.units import split_unit
 
 _NUMBER_AND_UNIT = r"^([+-]?[\d.,]+(?:[eE][+-]?\d+)?)\s*([^\W\d].*|%)$"
+_CONTROL_NAMES = (
+    r"((neg(ative)?\.?|solvent|vehicle|water)[ _-]?)?(control|ctrl)|untreated|vehicle|solvent|dmso|none|e3|water"
+)
 
 
 def read_wells(cells: Cells, required: bool = True) -> pd.Series:
@@ -93,3 +96,21 @@ def read_plate_map(source: TableSource) -> PlateMap:
     if (again := layout.table.duplicated(["well", *filter(None, [layout.column("plate")])]) & ~repeated).any():
         cells.refuse(again, "well", "an earlier row says otherwise of that well; remove one, or add a plate column")
     return PlateMap(cells, layout.table[~repeated])
+
+
+def control_wells(name: str, wells: pd.DataFrame, control: str | None) -> pd.Series:
+    """Which wells are the control: those of the treatment named, or named like one, or else at concentration 0."""
+    names, undosed = wells.treatment.unique().tolist(), ~(wells.concentration > 0)
+    # A solvent that is itself tested at several concentrations is no control by its name alone.
+    plain = [own for own in names if wells.concentration[(wells.treatment == own) & ~undosed].nunique() < 2]
+    matches = [
+        own
+        for own in (names if control else plain)
+        if re.fullmatch(re.escape(control or "") or _CONTROL_NAMES, own, re.I)
+    ]
+    if len(matches) == 1:
+        named = wells.treatment == matches[0]
+        return named & undosed if (named & undosed).any() else named
+    if matches or control or wells.concentration.isna().all():
+        raise InputError(f"{name}: say which is the control with `control`, from: {', '.join(names)}.")
+    return wells.concentration == 0

@@ -24,7 +24,7 @@ def open_video(path: Path, handles: contextlib.ExitStack) -> list[Image]:
         import_extra("av", "video", path).open(handles.enter_context(path.open("rb")), format=kind)
     )
     stream = file.streams.video[0]
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     # AVI stores no time at which a frame is shown, so frames are counted from the key frame before them.
     packets = [
         (packet.dts if kind == "avi" else packet.pts, packet.is_keyframe)

@@ -18,13 +18,17 @@ _CACHED_VALUES, _CACHED_FOR_GRADIENT = 2_000_000, 400_000
 
 def convolve(x: Maps, kernel: Float[Array, "size size inputs outputs"], stride: int = 1) -> Maps:
     """Zero-padded by half the kernel on each side."""
-    dtype = device.fast_dtype()
-    if device.on_cpu() and dtype == jnp.bfloat16 and x.shape[-1] % 2 == kernel.shape[-1] % 2 == 0:
+    if device.on_cpu() and kernel_dtype(*kernel.shape[2:]) == jnp.bfloat16:
         return _by_product(x, kernel, stride)
     if x.shape[-1] == 1 and not device.on_cpu():  # tensor cores take no single channel
         whole = (0, 0)
         x, kernel = jnp.pad(x, (whole, whole, whole, (0, 7))), jnp.pad(kernel, (whole, whole, (0, 7), whole))
     return _by_xla(x, kernel, stride, device.activation_dtype())
+
+
+def kernel_dtype(inputs: int, outputs: int) -> DTypeLike:
+    """The format to which `convolve` rounds such a kernel."""
+    return jnp.float32 if device.on_cpu() and (inputs % 2 or outputs % 2) else device.fast_dtype()
 
 
 def _by_xla(x: Array, kernel: Array, stride: int, dtype: DTypeLike) -> Array:

@@ -25,13 +25,8 @@ def _in_bfloat16(x: Array, kernel: Array) -> Array:
     return device.matmul(x, kernel, jnp.bfloat16)
 
 
-def _transposed(matrix: Array) -> Array:
-    """Flat and apart, or XLA would fold the transpose into a product, which then has no bfloat16 kernel."""
-    return jax.lax.optimization_barrier(matrix.astype(jnp.bfloat16).T.ravel()).reshape(matrix.shape[::-1])
-
-
 def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    x, kernel = map(_transposed, saved)
+    x, kernel = (device.unfolded(matrix.astype(jnp.bfloat16).T) for matrix in saved)
     return device.matmul(cotangent, kernel, jnp.bfloat16), device.matmul(x, cotangent, jnp.bfloat16)
 
 

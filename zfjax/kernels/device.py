@@ -1,7 +1,9 @@
 """What the default device is, and which number format is fastest on it."""
 
+import ctypes
 import functools
 import os
+import platform
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from zfjax.cores import cpu_cores
 
@@ -36,6 +38,11 @@ def describe_device() -> str:
     if on_cpu():
         return f"CPU, {cpu_cores()} cores"
     return f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
+
+
+def release_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def usual_preset() -> str:
@@ -83,12 +90,18 @@ def unfused(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return x if on_cpu() else jax.lax.optimization_barrier(x)
 
 
-def compiled(function: Callable, **arguments: Any) -> Callable:
-    """`jax.jit` with the device's options. The result cannot be called from inside another `jit`."""
+def compiled(function: Callable, least_memory: bool = False, **arguments: Any) -> Callable:
+    """`jax.jit` with the device's options. The result cannot be called from inside another `jit`.
+
+    With `least_memory`, a CPU orders the work so that few buffers are alive at once.
+    """
 
     @functools.cache
     def jitted() -> Callable:
-        options = GPU_OPTIONS if cuda_generation() else CPU_OPTIONS if on_cpu() else None
+        for_cpu = CPU_OPTIONS | (
+            {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if least_memory else {}
+        )
+        options = GPU_OPTIONS if cuda_generation() else for_cpu if on_cpu() else None
         return jax.jit(function, compiler_options=options, **arguments)
 
     return functools.wraps(function)(lambda *inputs, **named: jitted()(*inputs, **named))
@@ -97,3 +110,8 @@ def compiled(function: Callable, **arguments: Any) -> Callable:
 def matmul(a: Float[Array, "..."], b: Float[Array, "..."], dtype: DTypeLike) -> Float[Array, "..."]:
     """`a @ b` with inputs rounded to `dtype`, summed in float32."""
     return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+
+def unfolded(matrix: Shaped[Array, "rows columns"]) -> Shaped[Array, "rows columns"]:
+    """Stored row by row. XLA would fold a transpose into the product beside it, which then has no fast CPU kernel."""
+    return jax.lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)

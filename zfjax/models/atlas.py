@@ -16,14 +16,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt8
 
 from zfjax.kernels.device import compiled
 from zfjax.kernels.launches import images_per_launch, in_batches
-from zfjax.models.frozen import frozen_features, load_backbone
+from zfjax.models.frozen import backbone_weights, frozen_features
 from zfjax.models.histogram import Histogram
 from zfjax.models.model import Model
 from zfjax.models.views import Encoded, Variables, Views
 from zfjax.ops.embryo_views import FIELD_PX, VIEW_PX, altered_view, plain_views
 from zfjax.settings import Settings, bounded
 
-BACKBONE = "dinov2-small"
+BACKBONE, EGG_PICTURE_PX = "dinov2-small", 192
 BINS, STAGE_CLASSES, STAGE_AXES, USUAL_AXES = 160, 48, 32, 32
 # Shrinks the scatter within a stage, as a share of its mean variance.
 SHRINKAGE = 0.2
@@ -63,7 +63,7 @@ def with_death_axis(variables: Variables, living: np.ndarray, dead: np.ndarray) 
     mean, deviation = (np.asarray(variables.state[name]) for name in ("mean", "deviation"))
     gap = (dead.mean(0, np.float32) - mean) / deviation
     axis = scipy.linalg.cho_solve((_scatter_root((living - mean) / deviation), True), gap)
-    return variables._replace(state=variables.state | {"death_axis": jnp.asarray(axis / (axis @ gap), jnp.float32)})
+    return variables.with_state(death_axis=jnp.asarray(axis / (axis @ gap), jnp.float32))
 
 
 def _stage_axes(
@@ -93,36 +93,32 @@ def _usual_axes(z: Float[np.ndarray, "views features"]) -> Float[np.ndarray, "fe
 
 class AtlasViews(Views):
     settings_class = AtlasSettings
-    # The side of a picture that is the whole image, and of one cut around an egg.
-    whole_px, egg_px = FIELD_PX, 192
-    backbone_from_hub = True
+
+    def picture_px(self, around_eggs: bool) -> int:
+        return EGG_PICTURE_PX if around_eggs else FIELD_PX
 
     @property
     def view_shape(self) -> tuple[int, ...]:
         return (STAGE_AXES + 2,)
 
-    @staticmethod
-    def _describe(plain: int, altered: int, frozen: PyTree, pictures: Array, seeds: Array) -> Array:
+    @functools.partial(compiled, static_argnums=0)
+    def _describe(self, backbone: PyTree, pictures: UInt8[Array, "pictures px px"], seeds: Array) -> Array:
         def views(picture: Array, seed: Array) -> Array:
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(altered))
-            return jnp.vstack([plain_views(picture, plain), jax.vmap(altered_view, (0, None))(keys, picture)])
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(self.settings.views))
+            altered = jax.vmap(altered_view, (0, None))(keys, picture)
+            return jnp.vstack([plain_views(picture, self.settings.samples), altered])
 
-        seen = jax.vmap(views)(pictures / jnp.float32(255), seeds) if altered else _plain(pictures, plain)
-        features = frozen_features(BACKBONE, frozen, seen.reshape(-1, VIEW_PX, VIEW_PX))
-        return features.reshape(len(pictures), plain + altered, -1)
-
-    _compiled_describe = staticmethod(compiled(_describe, static_argnums=(0, 1)))
+        seen = jax.vmap(views)(pictures / jnp.float32(255), seeds)
+        return frozen_features(BACKBONE, backbone, jax.lax.collapse(seen, 0, 2)).reshape(*seen.shape[:2], -1)
 
     def encode(self, examples: Sequence[np.ndarray], targets: np.ndarray, pretrained: PyTree) -> Encoded:
-        plain, altered = self.settings.samples, self.settings.views
+        plain, altered, backbone = self.settings.samples, self.settings.views, backbone_weights(BACKBONE)
 
         def describe(rows: np.ndarray) -> np.ndarray:
             pictures = np.stack([examples[n] for n in rows])
             # A picture is altered in the same ways wherever it stands in the list.
             seeds = np.array([zlib.crc32(picture) for picture in pictures], np.uint32)
-            return np.asarray(
-                self._compiled_describe(plain, altered, pretrained["backbone"], pictures, seeds), np.float16
-            )
+            return np.asarray(self._describe(backbone, pictures, seeds), np.float16)
 
         size = images_per_launch((plain + altered) * VIEW_PX**2 // 2)
         features = in_batches(describe, np.arange(len(examples)), size, "Describing")
@@ -140,11 +136,9 @@ class AtlasViews(Views):
         found = {"axes": axes, "spread": spread, "usual_axes": _usual_axes(z), "death_axis": np.zeros_like(mean)}
         return {"mean": mean, "deviation": deviation, **found}
 
-    def draw(self, key: PRNGKeyArray, by_row: PyTree, frozen: PyTree, rows: Array, train: bool) -> Features:
-        return by_row["features"][rows]
-
-    def ensemble(self, key: PRNGKeyArray, frozen: PyTree, example: Array) -> Features:
-        return self._describe(self.settings.samples, 0, frozen, example[None], None)[0]
+    def ensembles(self, key: PRNGKeyArray, frozen: PyTree, examples: Array) -> Features:
+        seen = jax.vmap(lambda picture: plain_views(picture / jnp.float32(255), self.settings.samples))(examples)
+        return frozen_features(BACKBONE, frozen or backbone_weights(BACKBONE), jax.lax.collapse(seen, 0, 2))
 
     @jax.default_matmul_precision("highest")
     def scaled(self, state: PyTree, views: Features, key: PRNGKeyArray | None = None) -> Float[Array, "views axes"]:
@@ -158,18 +152,12 @@ class AtlasViews(Views):
             place = self.augmented(key, place + self.settings.noise * jax.random.normal(key, place.shape))
         return jnp.column_stack([place / state["spread"], death, distance])
 
-    @functools.partial(compiled, static_argnums=0)
-    def _predict(self, variables: Variables, pictures: UInt8[Array, "batch px px"]) -> Float[Array, "batch outputs"]:
-        features = self._describe(self.settings.samples, 0, variables.state["frozen"], pictures, None)
-        return self.outputs(variables, jax.lax.collapse(features, 0, 2)).reshape(*features.shape[:2], -1).mean(1)
+    def for_prediction(self, variables: Variables) -> Variables:
+        """The backbone is no part of a stager's own variables: it is not stored, and int8 takes no gradient."""
+        return variables.with_state(frozen=backbone_weights(BACKBONE))
 
     def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "examples outputs"]:
-        size = images_per_launch(self.settings.samples * VIEW_PX**2)
-        return in_batches(functools.partial(self._predict, variables), np.stack(examples), size, "Staging")
-
-
-def _plain(pictures: Array, count: int) -> Array:
-    return jax.vmap(lambda picture: plain_views(picture / jnp.float32(255), count))(pictures)
+        return self.predict_images(variables, np.stack(examples), VIEW_PX)
 
 
 def _loss(outputs: Array, targets: Array, settings: Any) -> Array:
@@ -183,7 +171,6 @@ stager = Model(
     readout=READOUT,
     optimizer=lambda schedule: optax.adamw(schedule, weight_decay=0.05),
     settings=AtlasSettings(batch=64, learning_rate=5e-3, steps=1500, samples=2),
-    pretrained=lambda: {"backbone": load_backbone(BACKBONE).weights},
     views=AtlasViews,
     name="atlas",
 )

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from zfjax.errors import InputError
+from zfjax.kernels.device import compiled
 from zfjax.kernels.launches import images_per_launch, in_batches
 from zfjax.models.image_views import ImageViews
 from zfjax.models.model import Collections, WarmUp
@@ -88,7 +89,7 @@ class Patches(ImageViews):
     def balances_classes(self) -> bool:
         return self.settings.augment == "turns"
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(compiled, static_argnums=0)
     def _describe(self, pretrained: PyTree, crops: Array, degrees: Array, flip: Array) -> dict[str, Array]:
         maps = self.model.frozen_layers(pretrained["backbone"], jax.vmap(warp)(crops, degrees, flip)[..., None])
         if self.settings.head_only:

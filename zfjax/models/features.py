@@ -1,7 +1,7 @@
 """The default egg classifier: a linear head on several stages' frozen features of the egg in colour."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,8 +13,9 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Real
 
 from zfjax.errors import InputError
+from zfjax.kernels.device import compiled
 from zfjax.kernels.launches import images_per_launch, in_batches
-from zfjax.models.frozen import PATCH_PX, frozen_features, load_backbone
+from zfjax.models.frozen import PATCH_PX, backbone_weights, frozen_features
 from zfjax.models.model import Collections, Model
 from zfjax.models.pretrained import load_pretrained
 from zfjax.models.resnet18 import ResNet18
@@ -66,16 +67,6 @@ def other_weights(settings: FeatureSettings) -> dict[str, Collections]:
     return {"backbone": load_pretrained(ResNet18(), settings.image_px, settings.weights)}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _features(backbone: str | None, samples: int, weights: PyTree, crops: Real[Array, "eggs px px 3"]) -> Array:
-    def views(channel: Array) -> Array:
-        return jax.vmap(in_disc)(turns(channel, samples))
-
-    turned = jax.lax.collapse(jax.vmap(jax.vmap(views, -1, -1))(crops), 0, 2)
-    features = frozen_features(backbone, weights, turned) if backbone else PooledStages().apply(weights, turned)
-    return jnp.reshape(jnp.asarray(features), (len(crops), samples, -1)).mean(1)
-
-
 class FrozenFeatures(Views):
     """The usual backbones stay in the Hub's cache. Other `weights` are kept in the model's folder."""
 
@@ -88,38 +79,41 @@ class FrozenFeatures(Views):
     def view_shape(self) -> tuple[int, ...]:
         return (FEATURES[self.settings.backbone],)
 
-    def _describer(self, frozen: Collections) -> Callable[[Any], Float[Array, "eggs features"]]:
-        if frozen:
-            return functools.partial(_features, None, self.settings.samples, frozen)
-        with jax.ensure_compile_time_eval():
-            backbone = load_backbone(self.settings.backbone)
-        return functools.partial(_features, backbone.name, self.settings.samples, backbone.weights)
+    def ensembles(self, key: PRNGKeyArray | None, frozen: PyTree, examples: Real[Array, "eggs px px 3"]) -> Array:
+        def views(channel: Array) -> Array:
+            return jax.vmap(in_disc)(turns(channel, self.settings.samples))
 
-    def _describe(self, frozen: Collections, crops: Sequence[np.ndarray]) -> Float[np.ndarray, "eggs features"]:
-        size = images_per_launch(self.settings.samples * self.settings.image_px**2)
-        return in_batches(self._describer(frozen), np.asarray(crops), size, "Describing")
+        turned, name = jax.lax.collapse(jax.vmap(jax.vmap(views, -1, -1))(examples), 0, 2), self.settings.backbone
+        own = self.settings.weights != "imagenet"
+        features = PooledStages().apply(frozen, turned) if own else frozen_features(name, self._or_hub(frozen), turned)
+        return jnp.reshape(jnp.asarray(features), (len(examples), self.settings.samples, -1)).mean(1)
+
+    _describe = compiled(ensembles, static_argnums=0)
+
+    def _or_hub(self, frozen: PyTree) -> PyTree:
+        return frozen or backbone_weights(self.settings.backbone)
 
     def encode(self, examples: Sequence[np.ndarray], targets: np.ndarray, pretrained: PyTree) -> Encoded:
-        rows = np.arange(len(examples))
-        return Encoded({"features": self._describe(pretrained["backbone"], examples)}, rows, rows[:, None])
+        describe, rows = (
+            functools.partial(self._describe, None, self._or_hub(pretrained["backbone"])),
+            np.arange(len(examples)),
+        )
+        size = images_per_launch(self.settings.samples * self.settings.image_px**2)
+        return Encoded(
+            {"features": in_batches(describe, np.asarray(examples), size, "Describing")}, rows, rows[:, None]
+        )
 
     def scaling(self, by_row: PyTree, rows: Int[np.ndarray, " rows"]) -> dict[str, np.ndarray]:
         return feature_scaling(by_row["features"][np.unique(rows)])
 
-    def draw(self, key: PRNGKeyArray, by_row: PyTree, frozen: PyTree, rows: Int[Array, " batch"], train: bool) -> Array:
-        return by_row["features"][rows]
-
-    def ensemble(self, key: PRNGKeyArray, frozen: PyTree, example: Array) -> Array:
-        return self._describer(frozen)(example[None])
-
     def scaled(self, state: PyTree, views: Array, key: PRNGKeyArray | None = None) -> Array:
         return (views - state["centre"][None]) / state["scale"][None]
 
-    def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "eggs classes"]:
-        features = self._describe(variables.state["frozen"], examples)
-        return in_batches(functools.partial(self._head, variables), features, 256, "Classifying")
+    def for_prediction(self, variables: Variables) -> Variables:
+        return variables.with_state(frozen=self._or_hub(variables.state["frozen"]))
 
-    _head = jax.jit(Views.outputs, static_argnums=0)
+    def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "eggs classes"]:
+        return self.predict_images(variables, np.asarray(examples), self.settings.image_px)
 
 
 class LinearHead(nn.Module):

@@ -4,10 +4,8 @@ Norms and scales are folded into the products when the weights are read, and pro
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +15,8 @@ import safetensors.numpy
 from jaxtyping import Array, Float, PyTree, Shaped
 
 from zfjax.cores import cpu_cores
-from zfjax.errors import require_choice
 from zfjax.kernels import device
 from zfjax.kernels.fixed_layers import Layer, convolution, dense, fixed_layer, image_by_image
-from zfjax.kernels.launches import images_per_launch, in_batches
 from zfjax.kernels.max_pool import max_pool
 from zfjax.models.pretrained import hub_file
 
@@ -194,25 +190,9 @@ def frozen_features(name: str, weights: PyTree, images: Shaped[Array, "images px
     return _BACKBONES[name][2](weights, scaled.reshape(*images.shape[:3], -1))
 
 
-@dataclass(frozen=True, eq=False)
-class Backbone:
-    name: str
-    weights: PyTree
-
-    def apply(self, weights: PyTree, images: Any) -> Float[Array, "images features"]:
-        """Pure, so it works under `jit`, `vmap` and `grad`."""
-        return frozen_features(self.name, weights, images)
-
-    def describe(self, images: np.ndarray | Sequence[np.ndarray]) -> Float[np.ndarray, "images features"]:
-        """`apply` for any number of images, on all cores."""
-        images = np.asarray(images)
-        batch = images_per_launch(images.shape[1] * images.shape[2])
-        return in_batches(functools.partial(self.apply, self.weights), images, batch, "Describing")
-
-
 @functools.cache
-def load_backbone(name: str) -> Backbone:
+def backbone_weights(name: str) -> PyTree:
     """DINOv2-small gives 2,304 features and ResNet-18 896. Each is fetched from the Hub once."""
-    require_choice("`backbone`", name, tuple(_BACKBONES))
     hub_name, fold, _ = _BACKBONES[name]
-    return Backbone(name, jax.device_put(fold(safetensors.numpy.load_file(hub_file(hub_name)))))
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(fold(safetensors.numpy.load_file(hub_file(hub_name))))

@@ -73,8 +73,3 @@ class Histogram:
         mass = mass / mass.sum(-1, keepdims=True)
         filled = ((0.5 - (mass.cumsum(-1) - mass)) / (mass + 1e-9)).clip(0, 1)
         return float(edges[0]) + float(edges[1] - edges[0]) * filled.sum(-1)
-
-
-def histogram_of(model: Any) -> Histogram | None:
-    """The model's readout if it is a histogram. Where that depends on the settings, its `views` say."""
-    return getattr(model.pipeline, "histogram", model.readout if isinstance(model.readout, Histogram) else None)

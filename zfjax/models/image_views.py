@@ -1,6 +1,5 @@
 """Images at random turns and in changing light. Frozen layers run once for all folds where they can."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -65,7 +64,7 @@ class ImageViews(Views):
             frozen, self.augmented(jax.random.fold_in(key, rows[0]), varied(images, rows)[..., None])
         )
 
-    _compiled_maps = jax.jit(_maps, static_argnums=0)
+    _compiled_maps = compiled(_maps, static_argnums=0)
 
     def encode(self, examples: Sequence[np.ndarray], targets: np.ndarray, pretrained: PyTree) -> Encoded:
         images, rows, key = self.at_network_size(examples), np.arange(len(examples)), jax.random.key(0)
@@ -94,21 +93,11 @@ class ImageViews(Views):
         images = by_row["images"][rows]
         return self._maps(key, frozen, images, jnp.arange(len(rows))) if train else self._plain(frozen, images / 255.0)
 
-    def _turns(self, image: Array) -> Float[Array, "samples px px"]:
-        return turns(image, self.settings.samples, self.settings.turn_span_deg)
-
-    def ensemble(self, key: PRNGKeyArray, frozen: PyTree, example: Array) -> Array:
-        small = jax.image.resize(example.astype(jnp.float32), (self.settings.image_px,) * 2, "linear")
-        return self._plain(frozen, self._turns(small))
-
-    @functools.partial(compiled, static_argnums=0)
-    def _predict(self, variables: Variables, images: UInt8[Array, "batch px px"]) -> Float[Array, "batch *outputs"]:
-        grey = jax.lax.collapse(jax.vmap(self._turns)(images), 0, 2)
-        outputs = self.outputs(variables, self._plain(variables.state["frozen"], grey))
-        return outputs.reshape(len(images), -1, *outputs.shape[1:]).mean(1)
+    def ensembles(self, key: PRNGKeyArray, frozen: PyTree, examples: Array) -> Array:
+        px, samples = self.settings.image_px, self.settings.samples
+        small = jax.image.resize(examples.astype(jnp.float32), (len(examples), px, px), "linear")
+        grey = jax.vmap(lambda image: turns(image, samples, self.settings.turn_span_deg))(small)
+        return self._plain(frozen, jax.lax.collapse(grey, 0, 2))
 
     def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "examples *outputs"]:
-        size = 1 if len(examples) == 1 else images_per_launch(self.settings.samples * self.settings.image_px**2)
-        return in_batches(
-            functools.partial(self._predict, variables), self.at_network_size(examples), size, "Predicting"
-        )
+        return self.predict_images(variables, self.at_network_size(examples), self.settings.image_px)

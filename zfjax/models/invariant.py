@@ -1,6 +1,5 @@
 """A small set network over features that no rotation changes, learnt from views with nuclei dropped at random."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -112,18 +111,12 @@ class InvariantViews(Views):
         features = (views.astype(jnp.float32) - state["mean"][None, None]) / state["deviation"][None, None]
         return features if key is None else self.augmented(key, features)
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _mean_outputs(
-        self, variables: Variables, views: Float[Array, "clouds views _ _"]
-    ) -> Float[Array, "clouds ..."]:
-        outputs = self.outputs(variables, jax.lax.collapse(views, 0, 2))
-        return outputs.reshape(*views.shape[:2], *outputs.shape[1:]).mean(1)
-
     def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "examples *outputs"]:
         views = cloud_views(examples, [1.0] * self.settings.samples, self.settings.points)
         outputs = []
         while some := list(itertools.islice(views, CLOUDS_AT_ONCE)):  # always as many, so that it compiles once
-            outputs.append(self._mean_outputs(variables, np.resize(some, (CLOUDS_AT_ONCE, *some[0].shape))))
+            padded = np.resize(some, (CLOUDS_AT_ONCE * len(some[0]), *self.view_shape))
+            outputs.append(self.launch_views(variables, padded, CLOUDS_AT_ONCE))
         return np.concatenate(outputs)[: len(examples)]
 
 

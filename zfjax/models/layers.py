@@ -1,15 +1,35 @@
 """The parts that the CNNs share."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from zfjax.kernels import device
 from zfjax.kernels.channels import mean_and_square, scale_and_shift
 from zfjax.kernels.convolution import convolve
+from zfjax.kernels.fixed_layers import convolution, dense, fixed_layer
 
 MOMENTUM = 0.9
+# The collection that holds a trained network's layers as `fixed_layer` makes them. They then replace its "params".
+FIXED = "fixed"
+
+
+def fixed_layers(params: dict[str, Any]) -> dict[str, Any]:
+    """That collection. The first layer, with its few channels, and the output keep their precision."""
+    if "kernel" not in params:
+        return {name: fixed_layers(part) for name, part in params.items() if name not in ("norm", "output")}
+    kernel = np.asarray(params["kernel"])
+    bias = np.asarray(params.get("bias", np.zeros(kernel.shape[-1], np.float32)))
+    return fixed_layer(kernel, bias, few_rows=kernel.ndim == 2) if kernel.shape[-2] > 3 else {}
+
+
+def _range(x: Array) -> tuple[float, Array]:
+    """Of each image's values after a ReLU, which every fixed layer reads."""
+    return 0.0, x.max(tuple(range(1, x.ndim)), keepdims=True)
 
 
 class Conv(nn.Module):
@@ -20,6 +40,8 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "images _ _ _"]) -> Float[Array, "images _ _ features"]:
+        if fixed := self.variables.get(FIXED):
+            return convolution(x, dict(fixed), self.stride, *_range(x))
         shape = (self.size, self.size, x.shape[-1], self.features)
         x = convolve(x, self.param("kernel", nn.initializers.he_uniform(), shape), self.stride)
         if self.use_bias:
@@ -89,8 +111,10 @@ class DenseHead(nn.Module):
     def __call__(self, x: Float[Array, "images _ _ _"], train: bool) -> Float[Array, "images outputs"]:
         x = x.reshape(len(x), -1)
         for n, width in enumerate(self.widths, 1):
-            dense = nn.Dense(
+            layer = nn.Dense(
                 width, dtype=device.activation_dtype(), kernel_init=nn.initializers.he_uniform(), name=f"fc{n}"
             )
-            x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(dense(x)))
+            fixed = self.get_variable(FIXED, f"fc{n}")
+            x = dense(x, dict(fixed), *_range(x), few_rows=True) if fixed else layer(x)
+            x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(x))
         return linear_output(self.outputs)(x.astype(jnp.float32))

@@ -50,14 +50,15 @@ class PointSamples(Views):
 
         return jax.vmap(sample)(jax.random.split(key, len(rows)), rows), store.count[rows]
 
-    def draw(
-        self, key: PRNGKeyArray, by_row: PyTree, frozen: PyTree, rows: Int[Array, " batch"], train: bool
-    ) -> Samples:
+    def draw(self, key: PRNGKeyArray, by_row: PyTree, frozen: PyTree, rows: Array, train: bool) -> Samples:
         return self._samples(key, by_row["store"], rows, self.settings.stretch if train else 0.0)
 
-    def ensemble(self, key: PRNGKeyArray, frozen: PyTree, example: Array) -> Samples:
-        store = clouds.store_on_device(example[None])
-        return self._samples(key, store, jnp.zeros(self.settings.samples, int))
+    def ensembles(self, key: PRNGKeyArray, frozen: PyTree, examples: Float[Array, "clouds room 3"]) -> Samples:
+        return self._ensembles(key, clouds.store_on_device(examples), jnp.arange(len(examples)))
+
+    def _ensembles(self, key: PRNGKeyArray, store: CloudStore, rows: Int[Array, " clouds"]) -> Samples:
+        samples = jax.vmap(lambda row: self._samples(key, store, jnp.full(self.settings.samples, row)))(rows)
+        return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), samples)
 
     def scaled(self, state: PyTree, views: Samples, key: PRNGKeyArray | None = None) -> Array:
         points = views[0] / state["radius_um"]
@@ -66,26 +67,17 @@ class PointSamples(Views):
         shake = jax.vmap(functools.partial(clouds.jitter, deviation=JITTER))
         return self.augmented(key, shake(jax.random.split(key, len(points)), points, views[1]))
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _predict_stored(self, variables: Variables, store: CloudStore, frames: Int[Array, " frames"]) -> Array:
-        # One fixed key, so that a cloud's answer does not depend on its place in a movie.
-        samples = jax.vmap(lambda n: self._samples(jax.random.key(0), store, jnp.full(self.settings.samples, n)))(
-            frames
-        )
-        outputs = self.outputs(variables, jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), samples))
-        return outputs.reshape(len(frames), -1, *outputs.shape[1:]).mean(1)
-
     @functools.partial(device.compiled, static_argnums=0)
-    def predict_padded(self, variables: Variables, padded: Float[Array, "frames room 3"]) -> Array:
-        return self._predict_stored(variables, clouds.store_on_device(padded), jnp.arange(len(padded)))
+    def _launch_stored(self, variables: Variables, store: CloudStore, frames: Int[Array, " frames"]) -> Array:
+        return self.mean_outputs(variables, self._ensembles(jax.random.key(0), store, frames), len(frames))
 
     def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "examples *outputs"]:
         if device.sorts_faster_than_numpy():
             room = clouds.padded_size(max(map(len, examples)), 1 << 15)
 
             def launch(frames: np.ndarray) -> Array:
-                return self.predict_padded(variables, clouds.pad_clouds([examples[n] for n in frames], room))
+                return self.launch(variables, clouds.pad_clouds([examples[n] for n in frames], room))
         else:
             store = jax.device_put(clouds.store_clouds(examples, padded=True))
-            launch = functools.partial(self._predict_stored, variables, store)
+            launch = functools.partial(self._launch_stored, variables, store)
         return in_batches(launch, np.arange(len(examples)), clouds_per_launch() if len(examples) > 1 else 1, "Staging")

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from zfjax.errors import InputError, require_choice
-from zfjax.models.image_views import ImageSettings
-from zfjax.models.layers import AverageHead
+from zfjax.models.image_views import ImageSettings, ImageViews
+from zfjax.models.layers import FIXED, AverageHead, fixed_layers
 from zfjax.models.model import Collections, Model
 from zfjax.models.pretrained import load_pretrained
+from zfjax.models.views import Variables
 from zfjax.ops.optimizers import huber_or_squared
 from zfjax.settings import Settings, bounded
 
@@ -109,9 +110,16 @@ def transfer_model(network: type[StagedNetwork], name: str, **parts: Any) -> Mod
     return Model(module, "images", backbone=backbone, pretrained=pretrained, name=name, **parts)
 
 
+class FixedToPredict(ImageViews):
+    def for_prediction(self, variables: Variables) -> Variables:
+        frozen = variables.state["frozen"]
+        frozen = frozen and frozen | {FIXED: fixed_layers(frozen["params"])}
+        return variables.with_state(frozen=frozen, **{FIXED: fixed_layers(variables.params)})
+
+
 def cnn_stager(network: type[StagedNetwork], name: str, paper: CnnSettings, quick: dict, full: dict) -> Model:
     presets = {"paper": {}, "quick": QUICK | quick, "full": FULL | full}
-    return transfer_model(network, name, loss=huber_or_squared, settings=paper, presets=presets)
+    return transfer_model(network, name, loss=huber_or_squared, settings=paper, presets=presets, views=FixedToPredict)
 
 
 def split_stages(whole: Collections, front: tuple[str, ...]) -> dict[str, Collections]:

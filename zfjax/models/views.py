@@ -1,13 +1,19 @@
 """How a cloud or an image becomes the views that a network learns from, and that a prediction averages."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from zfjax.kernels.device import compiled
+from zfjax.kernels.launches import images_per_launch, in_batches
+from zfjax.models.histogram import Histogram
+from zfjax.ops.projection import NETWORK_PX
 from zfjax.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,6 +26,9 @@ class Variables(NamedTuple):
     params: Any
     state: Any
 
+    def with_state(self, **more: Any) -> "Variables":
+        return self._replace(state=self.state | more)
+
 
 class Encoded(NamedTuple):
     by_row: PyTree  # arrays with one entry per row, or a `CloudStore`
@@ -30,7 +39,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Views:
-    """`encode`, `scaling` and `predict` run on the host. The others are pure, and are compiled."""
+    """`encode`, `scaling`, `for_prediction` and `predict` run on the host. The others are pure, and are compiled."""
 
     model: "Model"
     settings_class: ClassVar[type[Settings]] = Settings
@@ -45,6 +54,14 @@ class Views:
     @property
     def balances_classes(self) -> bool:
         return True
+
+    @property
+    def histogram(self) -> Histogram | None:
+        return self.model.readout if isinstance(self.model.readout, Histogram) else None
+
+    def picture_px(self, around_eggs: bool) -> int:
+        """The side of the pictures that a stager is given, of whole images or cut around eggs."""
+        return max(NETWORK_PX, self.model.values.get("image_px", 0))
 
     def encodes_with(self, setting: str) -> bool:
         """Whether `encode` reads that number, so that a sweep must take its values in turn."""
@@ -63,29 +80,44 @@ class Views:
         """What is measured on a fold's training rows, and kept in its state."""
         return {}
 
-    def draw(
-        self, key: PRNGKeyArray, by_row: PyTree, frozen: PyTree, rows: Int[Array, " batch"], train: bool
-    ) -> PyTree:
+    def draw(self, key: PRNGKeyArray, by_row: PyTree, frozen: PyTree, rows: Array, train: bool) -> PyTree:
         """One view of each row, augmented if `train`."""
-        raise NotImplementedError
+        return by_row["features"][rows]
 
     def ensemble(self, key: PRNGKeyArray, frozen: PyTree, example: Array) -> PyTree:
         """A prediction's views of one example, in the form that `draw` gives."""
         raise NotImplementedError
 
+    def ensembles(self, key: PRNGKeyArray, frozen: PyTree, examples: Array) -> PyTree:
+        """Those of several examples, end to end. A subclass gives either this or `ensemble`."""
+        return jax.tree.map(jnp.concatenate, jax.vmap(functools.partial(self.ensemble, key, frozen))(examples))
+
     def scaled(self, state: PyTree, views: PyTree, key: PRNGKeyArray | None = None) -> PyTree:
         """What the module reads. There is a `key` only in training."""
         return views
 
-    def outputs(self, variables: Variables, views: PyTree) -> Float[Array, "views *outputs"]:
-        return self.model.forward(variables, self.scaled(variables.state, views))
+    def mean_outputs(self, variables: Variables, views: PyTree, examples: int) -> Float[Array, "examples *outputs"]:
+        outputs = self.model.forward(variables, self.scaled(variables.state, views))
+        return outputs.reshape(examples, -1, *outputs.shape[1:]).mean(1)
 
-    def apply(self, variables: Variables, key: PRNGKeyArray, example: Array) -> Float[Array, "*outputs"]:
-        return self.outputs(variables, self.ensemble(key, variables.state["frozen"], example)).mean(0)
+    def apply(self, variables: Variables, key: PRNGKeyArray, examples: Array) -> Float[Array, "examples *outputs"]:
+        return self.mean_outputs(variables, self.ensembles(key, variables.state["frozen"], examples), len(examples))
+
+    # One fixed key, so that an answer does not depend on the example's place in a movie.
+    launch = compiled(lambda self, variables, batch: self.apply(variables, jax.random.key(0), batch), static_argnums=0)
+    launch_views = compiled(mean_outputs, static_argnums=(0, 3))
+
+    def for_prediction(self, variables: Variables) -> Variables:
+        """The form in which `predict` takes them, made once for many calls."""
+        return variables
 
     def predict(self, variables: Variables, examples: Sequence[np.ndarray]) -> Float[np.ndarray, "examples *outputs"]:
         """`apply` with key 0 for many examples, in the device's fastest way."""
-        return np.array([jax.jit(self.apply)(variables, jax.random.key(0), example) for example in examples])
+        return np.concatenate([self.launch(variables, example[None]) for example in examples])
+
+    def predict_images(self, variables: Variables, images: np.ndarray, view_px: int) -> np.ndarray:
+        size = images_per_launch(self.settings.samples * view_px**2) if len(images) > 1 else 1
+        return in_batches(functools.partial(self.launch, variables), images, size, "Predicting")
 
     def augmented(self, key: PRNGKeyArray, views: Array) -> Array:
         """Through the model's own `augment`, if it has one."""

@@ -52,14 +52,19 @@ def turns(image: Real[Array, "px px"], count: int, span_degrees: float = 360.0) 
     return jax.vmap(lambda n: warp(image, n * span_degrees / count, n % 2 == 1))(jnp.arange(count))
 
 
+def stretched(image: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`projection.stretch_contrast` as a pure function with a gradient."""
+    low, high = jnp.percentile(image, jnp.array([SATURATED_PERCENT, 100 - SATURATED_PERCENT]))
+    return 255 * jnp.clip((image - low) / jnp.where(high > low, high - low, 1), 0, 1)
+
+
 def at_full_contrast(image: Real[Array, "y x *colour"], side_px: int) -> Float[Array, "px px"]:
     """`projection.network_image` as a pure function with a gradient. Grey values run from 0 to 255."""
     grey = image.astype(jnp.float32)
     grey = grey[..., 0] if grey.ndim == 3 and grey.shape[-1] < 3 else grey
     grey = (grey[..., :3] * jnp.array([[[0.299, 0.587, 0.114]]])).sum(-1) if grey.ndim == 3 else grey
     small = jax.image.resize(grey, [max(1, round(side * side_px / max(grey.shape))) for side in grey.shape], "linear")
-    low, high = jnp.percentile(small, jnp.array([SATURATED_PERCENT, 100 - SATURATED_PERCENT]))
-    small = 255 * jnp.clip((small - low) / jnp.where(high > low, high - low, 1), 0, 1)
+    small = stretched(small)
     border = jnp.median(jnp.concatenate([small[0], small[-1], small[:, 0], small[:, -1]]))
     margins = [((side_px - side) // 2, (side_px - side + 1) // 2) for side in small.shape]
     return jnp.pad(small, margins, constant_values=border)

@@ -1,6 +1,5 @@
 """An experiment's design: each frame's group, and its time on a clock that all groups share."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +7,17 @@ import pandas as pd
 
 from zfjax.errors import InputError
 from zfjax.io.frames import Frames
-from zfjax.io.plate_maps import PlateMap
+from zfjax.io.plate_maps import PlateMap, control_wells
 from zfjax.progress import log
 from zfjax.staging.kimmel import pace
 
-_CONTROL_NAMES = r"control|ctrl|wt|wild[ _-]?type|untreated"
+# One group with such a name is the control, even beside a solvent's.
+_PLAIN_CONTROLS = r"control|ctrl|wt|wild[ _-]?type|untreated"
+
+
+def _control_rows(name: str, table: pd.DataFrame, control: str | None) -> pd.Series:
+    plain = table.treatment[table.treatment.str.fullmatch(_PLAIN_CONTROLS, case=False)].unique()
+    return control_wells(name, table, control or (plain[0] if len(plain) == 1 else None))
 
 
 def choose_control(name: str, groups: pd.Series, control: str | None) -> str:
@@ -24,16 +29,12 @@ def choose_control(name: str, groups: pd.Series, control: str | None) -> str:
         )
     if len({group.casefold() for group in names}) < len(names):
         raise InputError(f"{name}: some groups differ only in letter case ({', '.join(names)}). Use one spelling.")
-    matches = [group for group in names if re.fullmatch(re.escape(control) if control else _CONTROL_NAMES, group, re.I)]
-    if len(matches) != 1:
-        raise InputError(f"{name}: say which group is the control with `control`, from: {', '.join(names)}.")
-    return matches[0]
+    table = pd.DataFrame({"treatment": names, "concentration": np.nan})
+    return table.treatment[_control_rows(name, table, control)].item()
 
 
 def with_plate_map(frames: Frames, layout: PlateMap, control: str | None) -> tuple[Frames, str]:
     """The frames of the mapped wells, in a group for each treatment and concentration; and the control's name."""
-    from zfjax.eggs.treatments import control_wells
-
     name, index = layout.cells.name, frames.index
     if (index.group != "").any():
         raise InputError(f"{frames.name}: it names groups, and so does {name}. Leave out one of them.")
@@ -46,8 +47,7 @@ def with_plate_map(frames: Frames, layout: PlateMap, control: str | None) -> tup
         if (heading := layout.column(column.replace("_", ""), column))
     }
     wells = replace(treatments, table=treatments.table.assign(**numbers)).on_plates(index.plate.unique().tolist())
-    named_like_one = wells.treatment[wells.treatment.str.fullmatch(_CONTROL_NAMES, case=False)].unique()
-    is_control = control_wells(name, wells, control or (named_like_one[0] if len(named_like_one) == 1 else None))
+    is_control = _control_rows(name, wells, control)
     doses = wells.concentration.map(lambda dose: "" if np.isnan(dose) else f" {dose:g} {unit}".rstrip())
     wells["group"] = wells.treatment + doses.where(
         wells.groupby("treatment").concentration.transform("nunique") > 1, ""

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from zfjax.models.histogram import histogram_of
 from zfjax.models.model import Model
 from zfjax.models.views import Variables
 from zfjax.staging.counts import CountEvidence, KnownCounts
@@ -54,9 +53,9 @@ def read_answers(
     index: pd.DataFrame,
 ) -> Answers:
     """With `known_counts`, each movie of `index` has one rate of detection, and so has each still."""
+    if (readout := model.pipeline.histogram) is None:
+        return Answers(np.asarray(Regression(model).answers(variables.state, outputs), float))
     scale = np.asarray(variables.state["hpf_scale"], float)
-    if (readout := histogram_of(model)) is None:
-        return Answers(np.asarray(Regression().answers(model, scale, outputs), float))
     edges_hpf = scale[0] + scale[1] * readout.edges(outputs)
     histograms = Binned(edges_hpf, readout.logits(outputs.astype(float)), readout.clean_temperature)
     if known_counts is not None:

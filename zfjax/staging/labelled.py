@@ -1,19 +1,16 @@
 """Frames with known stages, as the problem that cross-validation solves: its folds, its scores and its stager."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Int
 
 from zfjax.errors import InputError
 from zfjax.io.frames import Frames
 from zfjax.io.loading import load_each
 from zfjax.io.run_folder import checksum
-from zfjax.models.histogram import histogram_of
 from zfjax.models.model import Model
 from zfjax.ops.projection import NETWORK_PX, network_image
 from zfjax.progress import log
@@ -26,7 +23,7 @@ from zfjax.staging.kimmel import pace
 from zfjax.staging.scores import baseline_hpf, deviations, summarise
 from zfjax.staging.stager import Stager
 from zfjax.training.folds import Fold, assign_folds, fitting_count
-from zfjax.training.problem import CrossValidation, Fitted, Training
+from zfjax.training.problem import CrossValidation, Fitted, Problem, Training
 
 MAX_SIMULATIONS = 100
 
@@ -97,30 +94,15 @@ def labelled_frames(
         raise InputError(f"{frames.name}: `simulate` needs tracked movies, and embryo {untracked[0]} is none.")
     usual = (len(embryos) if len(embryos) <= 10 else 5) if frames.are_clouds else 4
     count = fitting_count(frames.name, folds, usual, len(embryos), "embryos")
-    return LabelledFrames(frames, {"folds": count, "only": only, "simulate": simulate, "species": species})
+    plan = {"folds": count, "only": only, "simulate": simulate, "species": species}
+    targets, groups = frames.index.true_hpf.to_numpy(), frames.index.embryo.to_numpy()
+    return LabelledFrames(frames.name, frames.files, targets, groups, plan, frames)
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledFrames:
+class LabelledFrames(Problem):
     frames: Frames
-    plan: dict[str, Any]
     _prepared: dict[tuple[int, bool], list[np.ndarray]] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.frames.name
-
-    @property
-    def files(self) -> Sequence[Path]:
-        return self.frames.files
-
-    @functools.cached_property
-    def targets(self) -> Float[np.ndarray, " frames"]:
-        return self.frames.index.true_hpf.to_numpy()
-
-    @functools.cached_property
-    def groups(self) -> Shaped[np.ndarray, " frames"]:
-        return self.frames.index.embryo.to_numpy()
 
     def fingerprint(self) -> str:
         return self.frames.fingerprint()
@@ -133,16 +115,15 @@ class LabelledFrames:
         return assign_folds(self.groups, self.plan["folds"])
 
     @functools.cached_property
-    def _shows_eggs(self) -> bool:
-        from zfjax.staging.pictures import shows_eggs
+    def _egg_px(self) -> float | None:
+        from zfjax.staging.pictures import smallest_egg_px
 
-        return shows_eggs(self.frames)
+        return smallest_egg_px(self.frames)
 
     def _framing(self, model: Model) -> tuple[int, bool]:
         """The side of the pictures that the model reads, and whether they are cut around eggs."""
-        around_eggs = bool(model.values.get("find_eggs")) and not self.frames.are_clouds and self._shows_eggs
-        usual_px = max(NETWORK_PX, getattr(model.settings, "image_px", 0))
-        return getattr(model.pipeline, "egg_px" if around_eggs else "whole_px", usual_px), around_eggs
+        around_eggs = bool(model.values.get("find_eggs") and not self.frames.are_clouds and self._egg_px)
+        return model.pipeline.picture_px(around_eggs), around_eggs
 
     def inputs(self, model: Model) -> list[np.ndarray]:
         """As the model takes them. No two embryos may share one."""
@@ -198,7 +179,7 @@ class LabelledFrames:
         return deviations(errors, 0.0)
 
     def _known_counts(self, model: Model, rows: np.ndarray) -> KnownCounts | None:
-        if not (self.frames.are_clouds and model.values.get("use_count") and histogram_of(model)):
+        if not (self.frames.are_clouds and model.values.get("use_count") and model.pipeline.histogram):
             return None
         counts = np.array([len(self.inputs(model)[row]) for row in rows], float)
         return learn_counts(counts, self.targets[rows], self.groups[rows])
@@ -241,6 +222,8 @@ class LabelledFrames:
         }
         if frames.are_clouds:  # then such a face is normal for this lab
             trained_on["cut_off"] = any(has_flat_face([inputs[n] for n in rows]) for rows in movie_rows(frames.index))
+        elif self._framing(model)[1]:
+            trained_on["egg_px"] = self._egg_px
         stager = Stager(
             model,
             run.folds[-1].variables,

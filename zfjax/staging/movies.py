@@ -12,9 +12,12 @@ from zfjax.staging.distributions import Distributions, PerFrame, central_interva
 BEYOND_RANGE = "stage beyond the trained range"
 BACKWARDS = "the movie runs backwards"
 OUT_OF_LINE = "stage out of line with the rest of its movie"
+LEAPT = "the stage leaps faster than an embryo develops: it may have died, turned or been swapped"
 STEADY, UNEVEN, ARRESTED, NEVER_DEVELOPED = "steady", "uneven", "arrested", "never developed"
 # An embryo that keeps less than this share of its pace has stalled.
 STALLED = 0.25
+# No embryo outruns both the clock and its own usual pace by this factor.
+IMPOSSIBLE_PACE = 5.0
 MIN_FRAMES_PAST, SECOND_GUESS = 8, 0.08
 
 
@@ -53,6 +56,16 @@ def movie_flags(decoded: Decoded, low: PerFrame, high: PerFrame, hpf_range: tupl
     return np.select(
         [backwards, beyond, (earliest > high) | (latest < low)], [BACKWARDS, BEYOND_RANGE, OUT_OF_LINE], ""
     )
+
+
+def across_a_leap(decoded: Decoded, clock_h: PerFrame) -> Bool[np.ndarray, " frames"]:
+    """The frames that an impossible leap parts from the stretch in which the embryo develops most."""
+    course, rises = decoded.course, np.diff(decoded.course.hpf)
+    piece = np.searchsorted(course.time[1:-1], clock_h)
+    usual = max(1, np.median(course.slopes[piece]))
+    leaps = (course.slopes > IMPOSSIBLE_PACE * usual) & (rises > 4 * np.median(decoded.frame_reach_h))
+    stretch = leaps.cumsum()
+    return (leaps | (stretch != np.bincount(stretch, rises * ~leaps).argmax()))[piece]
 
 
 def starts_past_the_range(

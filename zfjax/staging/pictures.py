@@ -71,10 +71,12 @@ def followed_eggs(frames: Frames) -> dict[int, Circles]:
     return {row: own[:, n] for rows, own in zip(movies, tracks, strict=True) for n, row in enumerate(rows)}
 
 
-def shows_eggs(frames: Frames) -> bool:
+def smallest_egg_px(frames: Frames) -> float | None:
+    """The least diameter of a frame's typical egg, among some frames. `None` unless most of them show eggs."""
     rows = np.unique(np.linspace(0, len(frames.index) - 1, _SURVEYED_FRAMES).astype(int)).tolist()
     planes = frames.in_focus().inputs
-    return bool(np.mean(list(load_each(lambda row: len(find_eggs(planes[row])) > 0, rows))) > 0.5)
+    radii = [np.median(eggs[:, 2]) for eggs in load_each(lambda row: find_eggs(planes[row]), rows) if len(eggs)]
+    return 2 * float(min(radii)) if len(radii) > len(rows) / 2 else None
 
 
 def labelled_eggs(frames: Frames, side_px: int) -> list[UInt8[np.ndarray, "px px"]]:

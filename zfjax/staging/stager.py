@@ -14,7 +14,6 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from zfjax.errors import InputError
 from zfjax.kernels.hosts import over_devices
-from zfjax.models.histogram import histogram_of
 from zfjax.models.model import Model
 from zfjax.models.views import Variables
 from zfjax.ops.projection import network_image
@@ -45,16 +44,9 @@ class Stager:
     finds_eggs: bool = False  # those pictures are cut around eggs
     counts: KnownCounts | None = None
 
-    def __post_init__(self) -> None:
-        """A Hub backbone is no part of `variables`: it is not stored, and int8 weights take no gradient."""
-        if _fetches_backbone(self.model):
-            object.__setattr__(self, "variables", _with_frozen(self.variables, {}))
-
-    def _whole(self, variables: Variables) -> Variables:
-        if not _fetches_backbone(self.model):
-            return variables
-        with jax.ensure_compile_time_eval():
-            return _with_frozen(variables, self.model.hook("pretrained")["backbone"])
+    @functools.cached_property
+    def prepared_variables(self) -> Variables:
+        return self.model.pipeline.for_prediction(self.variables)
 
     def apply(self, variables: Variables, key: PRNGKeyArray, frame: ArrayLike) -> Float[Array, ""]:
         """The stage of one frame, as a pure function for `jax.jit`, `jax.vmap` and `jax.grad`.
@@ -71,8 +63,9 @@ class Stager:
         frame = jnp.asarray(frame, jnp.float32)
         self._require_input(frame.shape)
         frame = frame if self.model.takes == "clouds" else at_full_contrast(frame, self.input_px)
-        outputs = self.model.pipeline.apply(self._whole(variables), key, frame)
-        return Regression().answers(self.model, variables.state["hpf_scale"], outputs[None])[0]
+        return Regression(self.model).answers(variables.state, self.model.pipeline.apply(variables, key, frame[None]))[
+            0
+        ]
 
     def outputs(self, frames: Sequence[ArrayLike] | ArrayLike) -> Float[np.ndarray, "frames *outputs"]:
         """The module's own outputs for the frames that `predict` takes, as the mean over views."""
@@ -82,25 +75,22 @@ class Stager:
         if self.model.values.get("find_eggs") is not None:
             ready = (self.input_px, self.input_px), np.uint8
             arrays = [a if (a.shape, a.dtype) == ready else network_image(_grey(a), self.input_px) for a in arrays]
-        return np.array(
-            over_devices(functools.partial(self.model.pipeline.predict, self._whole(self.variables)), arrays)
-        )
+        return np.array(over_devices(functools.partial(self.model.pipeline.predict, self.prepared_variables), arrays))
 
     def predict(self, frames: Sequence[ArrayLike] | ArrayLike) -> Float[np.ndarray, " frames"]:
         """Bare hpf of clouds in µm, or of images as `zfjax.project` makes them. `zfjax.stage` adds the checks."""
-        scale = np.asarray(self.variables.state["hpf_scale"], float)
-        return np.asarray(Regression().answers(self.model, scale, self.outputs(frames)))
+        return np.asarray(Regression(self.model).answers(self.variables.state, self.outputs(frames)))
 
     def read(self, inputs: Sequence[np.ndarray]) -> tuple[Float[np.ndarray, "frames *outputs"], list[str]]:
         """On this device: the outputs for prepared frames, and why each is unlike the training data, or ""."""
-        outputs = self.model.pipeline.predict(self._whole(self.variables), inputs)
+        outputs = self.model.pipeline.predict(self.prepared_variables, inputs)
         if isinstance(self.familiarity, DistanceLimit):
             return outputs, ["" if distance <= self.familiarity.limit else UNLIKE_IMAGES for distance in outputs[:, -1]]
         return outputs, flag_unfamiliar(self.familiarity, inputs, self.model.takes == "clouds")
 
     def likeness_to_dead(self, outputs: Float[np.ndarray, "frames *outputs"]) -> PerFrame | None:
         """From 0 to 1, if the model knows dead eggs."""
-        readout = histogram_of(self.model)
+        readout = self.model.pipeline.histogram
         values = outputs[:, -1 - readout.with_distance] if readout and readout.with_death else np.zeros(1)
         return values if values.any() else None
 
@@ -135,14 +125,6 @@ def _grey(image: np.ndarray) -> np.ndarray:
     return image if image.ndim == 2 else image[..., :3].mean(-1)
 
 
-def _with_frozen(variables: Variables, frozen: dict[str, Any]) -> Variables:
-    return variables._replace(state=variables.state | {"frozen": frozen})
-
-
-def _fetches_backbone(model: Model) -> bool:
-    return getattr(model.pipeline, "backbone_from_hub", False)
-
-
 def load_stager(folder: "Path | str | Stager", model: Model | str | None = None) -> Stager:
     """A trained stager, to use many times.
 
@@ -166,6 +148,6 @@ def load_stager(folder: "Path | str | Stager", model: Model | str | None = None)
         counts = KnownCounts(**arrays["counts"]) if "counts" in arrays else None
         about = description["trained_on"], description["input_px"], description.get("finds_eggs", False), counts
         intervals = Intervals(**arrays["intervals"])
-    if _fetches_backbone(found):  # a missing backbone is reported before any work
-        found.hook("pretrained")
-    return Stager(found, variables, intervals, familiarity, (low, high), *about)
+    stager = Stager(found, variables, intervals, familiarity, (low, high), *about)
+    _ = stager.prepared_variables  # a missing backbone is reported before any work
+    return stager

@@ -17,10 +17,12 @@ from zfjax.staging.estimates import movie_rows, time_axis
 from zfjax.staging.familiarity import CUT_OFF, UNLIKE_IMAGES, has_flat_face
 from zfjax.staging.movies import (
     BEYOND_RANGE,
+    LEAPT,
     NEVER_DEVELOPED,
     OUT_OF_LINE,
     STEADY,
     UNEVEN,
+    across_a_leap,
     decode_movie,
     describe_course,
     movie_flags,
@@ -31,9 +33,9 @@ from zfjax.staging.sightings import UNREADABLE, Sighting, sight_embryos, sightin
 from zfjax.staging.stager import Stager
 
 DEAD = "dead"
-# The ready model takes a smaller egg for a familiar one, and is hours off.
-MIN_READY_EGG_PX = 50
-TOO_SMALL = f"the egg is under {MIN_READY_EGG_PX} px across, too small for the ready model"
+# An egg under this size, and under half that of the training eggs, looks familiar and is staged hours off.
+MIN_EGG_PX = 50
+TOO_SMALL = "the egg is too small in the image, against those that the model learnt from"
 FRAMES_AT_ONCE, MAX_PICTURES = 500, 4000
 # A curve through fewer of a movie's frames than this share is not to be trusted.
 MIN_USABLE = 0.4
@@ -120,8 +122,8 @@ def _decoded(
             signs = signs_of_death(likeness, seen.strange.ne("").to_numpy(), seen.opacity.to_numpy())
             table.loc[read, _SIGNS] = seen[_SIGNS] = np.column_stack(signs)
             seen["strange"] = seen.strange.mask(seen.suspect, UNLIKE_IMAGES)
-            if "card" in stager.trained_on:  # a lab's own model may have learnt from small eggs
-                seen["strange"] = seen.strange.mask(2 * seen.radius < MIN_READY_EGG_PX, TOO_SMALL)
+            least_px = min(MIN_EGG_PX, stager.trained_on.get("egg_px", 0) / 2)
+            seen["strange"] = seen.strange.mask(2 * seen.radius < least_px, TOO_SMALL)
         within = (high >= stager.hpf_range[0]) & (low <= stager.hpf_range[1])
         seen["flag"] = seen.flag.where(seen.flag != "", seen.strange.where((seen.strange != "") | within, BEYOND_RANGE))
         stages, flags = seen[STAGE_COLUMNS].to_numpy(copy=True), seen.flag.to_numpy(object, copy=True)
@@ -155,8 +157,11 @@ def _one_movie(
         stages[usable, 3:] = stages[usable, :3]
         return stages, flags, found, None
     decoded = decode_movie(distributions, time, usable, hpf_range, stager.intervals.shared_error)
-    by_movie = movie_flags(decoded, stages[:, 1], stages[:, 2], hpf_range)
     on_clock = np.array_equal(movie.clock_h, time)
+    if on_clock and (leapt := usable & across_a_leap(decoded, time)).any() and (usable & ~leapt).sum() >= 2:
+        flags[leapt], usable = LEAPT, usable & ~leapt
+        decoded = decode_movie(distributions, time, usable, hpf_range, stager.intervals.shared_error)
+    by_movie = movie_flags(decoded, stages[:, 1], stages[:, 2], hpf_range)
     if starts_past_the_range(distributions.take(usable), decoded, np.ptp(time) if on_clock else np.nan, hpf_range):
         by_movie = np.full(len(time), BEYOND_RANGE)
     # A natural edge is flat for a moment at most, which an arrested embryo might keep.

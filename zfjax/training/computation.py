@@ -68,9 +68,12 @@ def can_trace(model: Model, pretrained: dict[str, Collections], setting: str) ->
 
 
 def environment() -> str:
-    """`computation_checksum` can be compared only within one."""
+    """`computation_checksum` can be compared only within one. The kernels change how a model is computed, not what."""
+    kernels = checksum(path.read_text("utf-8") for path in sorted(Path(device.__file__).parent.glob("*.py")))
     versions = [f"{library.__name__} {library.__version__}" for library in (zfjax, jax, flax, optax)]
-    return ", ".join([*versions, jax.local_devices()[0].device_kind, str(jnp.dtype(device.fast_dtype()))])
+    return ", ".join(
+        [*versions, jax.local_devices()[0].device_kind, str(jnp.dtype(device.fast_dtype())), f"kernels {kernels}"]
+    )
 
 
 def source_checksum(model: Model) -> str:

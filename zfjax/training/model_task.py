@@ -50,7 +50,7 @@ def first_variables(model: Model, key: PRNGKeyArray, frozen: Collections, given:
 def batch_loss(model: Model, variables: Variables, inputs: PyTree, targets: Array, key: PRNGKeyArray) -> tuple:
     """The loss, and the next state."""
     outputs, penalty, changed = model.forward_in_training(variables, inputs, key)
-    loss = objective_of(model).loss(model, variables.state, outputs, targets)
+    loss = objective_of(model).loss(variables.state, outputs, targets)
     loss = loss.mean() if loss.ndim else loss
     return loss if penalty is None else loss + penalty, variables.state | changed
 

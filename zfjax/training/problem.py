@@ -1,9 +1,10 @@
 """Labelled data as cross-validation sees them, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,36 +47,34 @@ class Training:
     sweep: pd.DataFrame | None = None
 
 
-class Problem(Protocol):
-    @property
-    def name(self) -> str: ...
+@dataclass(frozen=True, eq=False)
+class Problem(ABC):
+    name: str
+    files: Sequence[Path]
+    targets: Shaped[np.ndarray, " rows"]
+    groups: Shaped[np.ndarray, " rows"]  # no split cuts one
+    plan: dict[str, Any]  # `folds`, `only`, and whatever else tells this run from another on the same data
 
-    @property
-    def files(self) -> Sequence[Path]: ...
-
-    @property
-    def targets(self) -> Shaped[np.ndarray, " rows"]: ...
-
-    @property
-    def groups(self) -> Shaped[np.ndarray, " rows"]:
-        """No split cuts one."""
-
-    @property
-    def plan(self) -> dict[str, Any]:
-        """`folds`, `only`, and whatever else tells this run from another on the same data."""
-
+    @abstractmethod
     def fingerprint(self) -> str: ...
 
+    @abstractmethod
     def format_1_fingerprint(self, model: Model) -> str: ...
 
+    @abstractmethod
     def held_out_in(self, seed: int) -> Int[np.ndarray, " rows"]: ...
 
+    @abstractmethod
     def examples(self, model: Model) -> tuple[Sequence[np.ndarray], Int[np.ndarray, " examples"]]:
         """Each row's cloud or image, then any that only add to training; and the row that each stands for."""
 
-    def scores(
-        self, errors: Float[np.ndarray, " held_out"], weights: Float[np.ndarray, " held_out"]
-    ) -> dict[str, float]:
+    def with_other_evidence(self, model: Model, fitted: Fitted) -> Fitted:
+        """A problem may know more than the model sees, as staging knows the nucleus counts."""
+        return fitted
+
+    @abstractmethod
+    def scores(self, errors: Float[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"]) -> dict[str, float]:
         """A sweep's columns. The first is the one that settings are ranked by."""
 
+    @abstractmethod
     def result(self, run: CrossValidation) -> Training: ...

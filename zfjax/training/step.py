@@ -112,7 +112,7 @@ def _looped(steps: Callable) -> Callable:
 
 def _step_by_step(step: Callable) -> Callable:
     """For convolutions on a CPU, whose gradients are slow inside a compiled loop."""
-    compiled = device.compiled(step, donate_argnums=0)
+    compiled = device.compiled(step, least_memory=True, donate_argnums=0)
 
     def advance(state: FoldState, shared: Shared, rows: Int[np.ndarray, "steps batch"]) -> tuple[FoldState, np.ndarray]:
         losses = np.empty(len(rows), np.float32)

@@ -20,7 +20,7 @@ from zfjax.training.checkpoints import Checkpoints
 from zfjax.training.computation import can_trace
 from zfjax.training.cross_validation import Study
 from zfjax.training.model_task import pretrained_variables
-from zfjax.training.objectives import objective_of
+from zfjax.training.objectives import class_weights, objective_of
 from zfjax.training.problem import Problem, Trial
 
 # Each setting's values, of which all combinations are tried; or several such grids.
@@ -111,11 +111,8 @@ def run_sweep(problem: Problem, plan: Plan, checkpoints: Path | None) -> tuple[p
 
 
 def _table(problem: Problem, plan: Plan, errors: Float[np.ndarray, "trials rows"]) -> tuple[pd.DataFrame, int]:
-    objective, rows = objective_of(plan.trials[0].model), []
-    held_out = ~np.isnan(errors)
-    means = np.array(
-        [objective.weights(problem.targets[some]) @ own[some] for own, some in zip(errors, held_out, strict=True)]
-    )
+    strata, held_out, rows = objective_of(plan.trials[0].model).strata(problem.targets), ~np.isnan(errors), []
+    means = np.array([class_weights(strata[some]) @ own[some] for own, some in zip(errors, held_out, strict=True)])
     if not np.isfinite(means).any():
         raise TrainingError("Training diverged at every setting. Sweep over lower values of `learning_rate`.")
     best = int(means.argmin())
@@ -123,10 +120,10 @@ def _table(problem: Problem, plan: Plan, errors: Float[np.ndarray, "trials rows"
         row = dict(combination)
         if np.isfinite(means[n]):
             own, both = held_out[n], held_out[n] & held_out[best]
-            row |= problem.scores(errors[n, own], objective.weights(problem.targets[own]))
+            row |= problem.scores(errors[n, own], class_weights(strata[own]))
             if both.any():
                 difference = (errors[n] - errors[best])[both]
-                interval = paired_interval(difference, objective.weights(problem.targets[both]), problem.groups[both])
+                interval = paired_interval(difference, class_weights(strata[both]), problem.groups[both])
                 row |= dict(zip(("behind_best", "behind_best_low", "behind_best_high"), interval, strict=True))
         rows.append(row | {"flag": "" if np.isfinite(means[n]) else "training diverged"})
     table = pd.DataFrame(rows)

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from zfjax.cores import cpu_cores
 from zfjax.errors import TrainingError
+from zfjax.kernels.device import release_freed_memory
 from zfjax.progress import log, progress_bar
 from zfjax.training.checkpoints import Checkpoints
 from zfjax.training.feeding import feed
@@ -48,6 +49,9 @@ def first_state(task: Task, fold: Fold, seed: int) -> FoldState:
     init_key, steps_key = jax.random.split(jax.random.fold_in(jax.random.key(fold.seed_or(seed)), fold.stream))
     # Steps overwrite their state in place, and `init` may hand the same arrays to every fold.
     variables = jax.device_put(task.init(init_key, fold), may_alias=False)
+    if task.convolutional:  # a step's one large buffer cannot reuse what the initialisers took
+        jax.block_until_ready(variables)
+        release_freed_memory()
     moments, settings = jax.jit(task.optimizer.init)(variables.params), jax.tree.map(np.float32, fold.settings)
     return FoldState(variables, moments, jax.random.key_data(steps_key), np.int32(0), settings)
 
@@ -67,7 +71,8 @@ def train_folds(
     layout: Layout | None = None,
 ) -> Trained:
     """Train every fold. The result of each depends only on the seed, its number, its rows and its settings."""
-    with ThreadPoolExecutor(min(cpu_cores(), 4)) as pool:  # a fold's scaling may take as long as its steps
+    # A fold's scaling may take as long as its steps, and a CNN's first weights take gigabytes.
+    with ThreadPoolExecutor(1 if task.convolutional else min(cpu_cores(), 4)) as pool:
         states = list(pool.map(lambda fold: first_state(task, fold, seed), folds))
     every = validation.every if validation else monitor.every if monitor else steps
     looks = -(-steps // every)
