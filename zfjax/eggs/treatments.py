@@ -8,7 +8,7 @@ from scipy import stats
 
 from zfjax.eggs.dose_response import DoseResponse, fit_dose_response
 from zfjax.eggs.well_counts import eggs_at_one_time, treated_wells
-from zfjax.eggs.well_variation import LEVEL, well_variation
+from zfjax.eggs.well_variation import LEVEL, well_variation, wilson_interval
 from zfjax.io.plate_maps import PlateMap, control_wells
 
 GROUP = ["treatment", "concentration"]
@@ -32,12 +32,6 @@ def _own_control(wells: pd.DataFrame, treatment: str) -> pd.Series:
     return own if own.any() else wells.control
 
 
-def _wilson(share: float, eggs: float, chi_squared: float) -> tuple[float, float]:
-    """SciPy's takes only whole numbers of eggs, and these are weighted."""
-    middle, half = eggs * share + chi_squared / 2, (chi_squared * (eggs * share * (1 - share) + chi_squared / 4)) ** 0.5
-    return max(0.0, (middle - half) / (eggs + chi_squared)), min(1.0, (middle + half) / (eggs + chi_squared))
-
-
 def _holm(p: pd.Series) -> pd.Series:
     return (p.sort_values() * np.arange(len(p), 0, -1)).cummax().clip(upper=1)
 
@@ -59,7 +53,7 @@ def compare_shares(wells: pd.DataFrame) -> pd.DataFrame:
         share, is_control = own.positive.sum() / own.eggs.sum() if eggs else np.nan, bool(own.control.all())
         low = high = p = np.nan
         if eggs and np.isfinite(alpha):
-            low, high = _wilson(share, eggs, stats.chi2.isf(max(alpha, 1e-15), 1))
+            low, high = wilson_interval(share, eggs, stats.chi2.isf(max(alpha, 1e-15), 1))
         if eggs and base.eggs and not is_control:
             both = (positive + base.positive) / (eggs + base.eggs)
             variance = both * (1 - both) * (1 / eggs + 1 / base.eggs)

@@ -1,6 +1,7 @@
 """Eggs of one well share its fate, so they count for less than as many independent eggs (Williams 1982)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -56,3 +57,9 @@ def well_variation(positive: PerWell, eggs: PerWell, fitted: PerWell, leverage: 
         correlation = optimize.brentq(lambda value: dispersion(value) - 1, 0, 1)
     # Satterthwaite's count, for a weighted sum of squares.
     return WellVariation(correlation, dispersion(correlation), max(1.0, expected**2 / (variance**2 @ free)))
+
+
+def wilson_interval(share: Any, eggs: Any, chi_square: float) -> tuple[Any, Any]:
+    """SciPy's takes only whole numbers of eggs, and these are weighted."""
+    middle, half = eggs * share + chi_square / 2, (chi_square * (eggs * share * (1 - share) + chi_square / 4)) ** 0.5
+    return np.maximum(0, (middle - half) / (eggs + chi_square)), np.minimum(1, (middle + half) / (eggs + chi_square))

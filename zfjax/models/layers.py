@@ -114,7 +114,7 @@ class DenseHead(nn.Module):
             layer = nn.Dense(
                 width, dtype=device.activation_dtype(), kernel_init=nn.initializers.he_uniform(), name=f"fc{n}"
             )
-            fixed = self.get_variable(FIXED, f"fc{n}")
+            fixed: Any = self.get_variable(FIXED, f"fc{n}")
             x = dense(x, dict(fixed), *_range(x), few_rows=True) if fixed else layer(x)
             x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(x))
         return linear_output(self.outputs)(x.astype(jnp.float32))

@@ -130,6 +130,12 @@ def _times(points: Float[Array, "size 3"], matrix: Float[Array, "3 3"]) -> Float
     return points[:, :1] * matrix[:1] + points[:, 1:2] * matrix[1:2] + points[:, 2:] * matrix[2:]
 
 
+def inverse_3x3(matrix: Float[Array, "3 3"]) -> Float[Array, "3 3"]:
+    """By cofactors, which fuse, where a library's is a call of its own."""
+    cofactors = jnp.cross(jnp.roll(matrix, -1, 0), jnp.roll(matrix, -2, 0))
+    return cofactors.T / (matrix[0] * cofactors[0]).sum()
+
+
 def sample_cloud(
     key: PRNGKeyArray, store: CloudStore, cloud: Int[Array, ""], size: int, stretch: float | Array = 0.0
 ) -> Float[Array, "size 3"]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from zfjax.kernels.loops import parts_for_pairs
+from zfjax.ops.clouds import inverse_3x3
 
 # Widths of the neighbourhoods, in RMS radii. Each is half the one before.
 SCALES = (0.64, 0.32, 0.16, 0.08)
@@ -78,7 +79,7 @@ def _least(squared: Float[Array, "points anchors"]) -> Float[Array, "nearest anc
 def anchor_features(around: Surroundings) -> Float[Array, "anchors features"]:
     a, covariance, skew, sums, nearest = around
     along_long_axis = a @ covariance
-    along_short_axis = 0.3 * a @ _inverse(covariance + 0.01 * jnp.eye(3))
+    along_short_axis = 0.3 * a @ inverse_3x3(covariance + 0.01 * jnp.eye(3))
     placed = [
         _dot(a, a),
         _dot(a, along_long_axis),
@@ -114,8 +115,3 @@ def _dot(a: Array, b: Array) -> Array:
 
 def _outer(a: Array, b: Array) -> Array:
     return a[:, :, None] * b[:, None, :]
-
-
-def _inverse(symmetric: Array) -> Array:
-    cofactors = jnp.cross(jnp.roll(symmetric, -1, 0), jnp.roll(symmetric, -2, 0))
-    return cofactors / _dot(symmetric[0], cofactors[0])

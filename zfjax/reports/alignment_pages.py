@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from zfjax.io.movie import Movie
+from zfjax.ops.even_rows import evenly
 from zfjax.reports.figures import COLOURS, Chart, new_figure
 from zfjax.reports.page import Part, Run, packed, write_page
 from zfjax.reports.phrases import frame_spans
@@ -85,7 +86,6 @@ def _density_ratios(reference: np.ndarray, movie: np.ndarray, bins: int) -> np.n
 
 
 def _overlay(reference: Movie, registration: "Registration") -> dict[str, Any]:
-    from zfjax.staging.alignment import evenly
     from zfjax.staging.drift import without_debris
 
     transforms, rng = registration.transforms, np.random.default_rng(0)

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from zfjax.io.movie import Movie
+from zfjax.ops.even_rows import evenly, some_rows
 from zfjax.reports.figures import new_figure, plain
 
 MAX_POINTS = 20_000
@@ -35,13 +36,9 @@ def predicted_against_true(predictions: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def spread_over(count: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, SHOWN_FRAMES).round().astype(int))
-
-
 def _draw_cloud(axes: Axes, cloud: np.ndarray, reach: float, colour: np.ndarray | None = None, **style: float) -> None:
     """Seen along y, far nuclei first, and coloured by depth unless `colour` is given."""
-    order = np.argsort(-cloud[:, 1])[:: -(-len(cloud) // MAX_POINTS)]
+    order = np.argsort(-cloud[:, 1])[some_rows(len(cloud), MAX_POINTS)]
     shade = (-cloud[:, 1] if colour is None else colour)[order]
     size = float(np.clip(5000 / len(order), 0.8, 40))
     axes.scatter(cloud[order, 0], cloud[order, 2], size, shade, lw=0, vmin=style.get("vmin"), vmax=style.get("vmax"))
@@ -70,13 +67,13 @@ def simulation_figure(real: Movie, simulated: Movie, fraction: float, radius_um:
     """The staging paper's figure 1 for both embryos: colour is the share of all nuclei within the radius."""
     from scipy.spatial import cKDTree
 
-    shown = spread_over(len(real.frames))
+    shown = evenly(len(real.frames), SHOWN_FRAMES)
     figure = new_figure(11, 7.5)
     grid = figure.add_gridspec(3, len(shown))
     reach = max(np.abs(_centred(real.clouds[n])).max() for n in shown) * 1.05
     for column, n in enumerate(shown):
         clouds = real.clouds[n], simulated.clouds[n]
-        seen = [cloud[:: -(-len(cloud) // MAX_POINTS)] for cloud in clouds]
+        seen = [cloud[some_rows(len(cloud), MAX_POINTS)] for cloud in clouds]
         shares = [cKDTree(cloud).query_ball_point(cloud, radius_um, return_length=True) / len(cloud) for cloud in seen]
         centre = (clouds[0].min(0) + clouds[0].max(0)) / 2
         for row, name in enumerate(("real", "simulated")):

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from zfjax.io.frames import Frames
+from zfjax.ops.even_rows import evenly
 from zfjax.reports.figures import COLOURS, Chart, new_figure, plain
 from zfjax.reports.learning_figures import learning_charts
 from zfjax.reports.page import Part, Run, write_sections
 from zfjax.reports.phrases import duration
 from zfjax.reports.stage_page import model_notes
-from zfjax.reports.staging_figures import frame_views, spread_over
+from zfjax.reports.staging_figures import SHOWN_FRAMES, frame_views
 from zfjax.reports.tables import Table
 from zfjax.reports.text import staging_scores
 
@@ -92,7 +93,7 @@ def _error_chart(predictions: pd.DataFrame, errors: pd.DataFrame, baseline: str)
 
 
 def _input_chart(frames: Frames) -> Chart:
-    rows = spread_over(len(frames.inputs))
+    rows = evenly(len(frames.inputs), SHOWN_FRAMES)
     shown = frames.index.iloc[rows][["embryo", "frame", "true_hpf"]]
     titles = [f"{row.embryo[-22:]}\nframe {row.frame}, {row.true_hpf:.3g} hpf" for row in shown.itertuples()]
     figure = frame_views([frames.inputs[n] for n in rows], titles, frames.are_clouds)

@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from zfjax.kernels import device
 from zfjax.kernels.launches import compute_each, poses_at_once
+from zfjax.ops.clouds import inverse_3x3
 from zfjax.ops.density import Density, grid_density, log_density, spread_along_sheet
 
 # The starts lie about 10° apart. All are scored on a few points, and the best on more.
@@ -159,11 +160,6 @@ def cheapest_course(
     return turns[np.arange(len(scores)), course[::-1]]
 
 
-def _inverse(matrix: Float[Array, "3 3"]) -> Float[Array, "3 3"]:
-    cofactors = jnp.cross(jnp.roll(matrix, -1, 0), jnp.roll(matrix, -2, 0))
-    return cofactors.T / (matrix[0] @ cofactors[0])
-
-
 def _maps(reference: Embryo, movie: Embryo, first: Array, numbers: Float[Array, "15"]) -> tuple[Array, ...]:
     """One key frame's score, its map and shift between the centred clouds, and that map between the whitened ones."""
     # Moments already give the stretch and the shift nearly, so those take smaller steps than the turn.
@@ -171,7 +167,7 @@ def _maps(reference: Embryo, movie: Embryo, first: Array, numbers: Float[Array, 
     linear = reference.axes.T @ (jnp.eye(3) + stretch + stretch.T) @ _rotation(numbers[:3]) @ first @ movie.axes
     unwhiten, whiten = reference.axes * reference.sizes[None], (movie.axes / movie.sizes[None]).T
     return (
-        _score(reference, movie, linear, _inverse(linear), shift),
+        _score(reference, movie, linear, inverse_3x3(linear), shift),
         unwhiten @ linear @ whiten,
         unwhiten @ shift,
         linear,
@@ -192,7 +188,7 @@ def _refine(reference: Embryo, movie: Embryo, first: Float[Array, "keys 3 3"], t
     def loss(coefficients: Array, step: Array) -> tuple[Array, tuple[Array, ...]]:
         fixed, moving = (_some_points(embryo, step * BATCH_POINTS, BATCH_POINTS) for embryo in (reference, movie))
         found = scores, linear, _, _ = jax.vmap(_maps)(fixed, moving, first, jnp.float32(hats) @ coefficients)
-        change = linear[1:] @ jax.vmap(_inverse)(linear[:-1])
+        change = linear[1:] @ jax.vmap(inverse_3x3)(linear[:-1])
         turning, stretching = (change - change.mT) / 2, (change @ change.mT - jnp.eye(3)[None]) / 2
         # The angle, and not its square, holds a still embryo still and yet lets one turn far.
         price = turn_price * jnp.sqrt((turning**2).sum((1, 2)) / 2 + (0.03 / keys) ** 2).sum()
@@ -219,7 +215,7 @@ def refine_course(reference: Embryo, movie: Embryo, first: Matrices, turn_price:
 @device.compiled
 def _probe(reference: Embryo, movie: Embryo, maps: Float[Array, "maps 3 3"]) -> Float[Array, " probes"]:
     """By how many standard errors each later map scores below the first."""
-    values = jax.vmap(lambda linear: _log_densities(reference, movie, linear, _inverse(linear), jnp.zeros(3)))(maps)
+    values = jax.vmap(lambda linear: _log_densities(reference, movie, linear, inverse_3x3(linear), jnp.zeros(3)))(maps)
     drop, variance = jnp.zeros(()), jnp.zeros(())
     for side, weights in zip(values, (reference.weights, movie.weights), strict=True):
         drops = side[:1] - side[1:]

@@ -8,6 +8,7 @@ from zfjax.errors import InputError
 from zfjax.io.frames import Frames
 from zfjax.kernels.launches import compute_each
 from zfjax.ops.clouds import rms_radius
+from zfjax.ops.even_rows import evenly
 from zfjax.ops.views import cloud_views
 from zfjax.staging.drift import without_debris
 from zfjax.staging.time_warp import NoMatch, fit_warp
@@ -20,10 +21,6 @@ POINTS, ANCHORS, UNITS = 4096, 256, 96
 MAX_VIEWS, VIEWS_PER_MOVIE, VARIED_FRAMES = 4, 360, 90
 STRETCH, MIN_DETECTED = 0.15, 0.5
 OUTSIDE, UNLIKE = "outside the stages that the reference covers", "unlike the frame that it should match"
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def require_movie(frames: Frames) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 from natsort import natsorted
 from scipy import stats
 
-from zfjax.eggs.well_variation import LEVEL, well_variation
+from zfjax.eggs.well_variation import LEVEL, well_variation, wilson_interval
 from zfjax.staging.movies import ARRESTED, NEVER_DEVELOPED
 from zfjax.staging.stages import DEAD, Staged
 
@@ -106,10 +106,9 @@ def _survival_difference(own: pd.DataFrame, base: pd.DataFrame) -> Estimate:
     fitted = np.repeat([1 - own_share, 1 - base_share], [len(part) for part in wells])
     variation = well_variation(dead, size, fitted, np.concatenate([p["size"] / p["size"].sum() for p in wells]))
     counts = np.array([variation.weights(part["size"].to_numpy()) @ part["size"] for part in wells])
-    shares, z2 = np.array([own_share, base_share]), variation.critical
-    middle = (shares * counts + z2 / 2) / (counts + z2)
-    reach = np.sqrt(z2 * (shares * (1 - shares) * counts + z2 / 4)) / (counts + z2)
-    down, up, gap = shares - (middle - reach), middle + reach - shares, own_share - base_share
+    shares = np.array([own_share, base_share])
+    low, high = wilson_interval(shares, counts, variation.critical)
+    down, up, gap = shares - low, high - shares, own_share - base_share
     pooled = shares @ counts / counts.sum()
     by_wells = variation.p_value(gap**2 / (pooled * (1 - pooled) * (1 / counts).sum() + 1e-12))
     exact = stats.fisher_exact(np.rint([shares * counts, (1 - shares) * counts]).astype(int)).pvalue

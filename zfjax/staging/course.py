@@ -6,7 +6,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, optimize
 
+from zfjax.ops.even_rows import evenly
 from zfjax.staging.distributions import Distributions, PerFrame
+from zfjax.staging.time_warp import rising_path
 
 # Frames close in time err together, so a movie of any length weighs as much as this many independent frames.
 INDEPENDENT_FRAMES = 20
@@ -62,7 +64,7 @@ class _Evidence:
 
     def searched_lines(self) -> list[tuple[float, float]]:
         """The ends of the best rising and of the best falling line, on a coarse grid."""
-        rows = _spread(len(self.time), _SEARCHED_FRAMES)
+        rows = evenly(len(self.time), _SEARCHED_FRAMES)
         log = np.log(ndimage.uniform_filter1d(self.mass[rows], 2 * _COARSE))[:, ::_COARSE]
         bins, slow = log.shape[1], np.arange(0, 16.0)
         rises = np.concatenate([slow, np.geomspace(16, 8 * bins, 72)])
@@ -83,13 +85,7 @@ class _Evidence:
 
     def free_path(self) -> PerFrame:
         """The most likely path that never falls (Viterbi)."""
-        total = self.log.copy()
-        for n in range(1, len(total)):
-            total[n] += np.maximum.accumulate(total[n - 1])
-        path = [int(total[-1].argmax())]
-        for earlier in total[-2::-1]:
-            path.append(int(earlier[: path[-1] + 1].argmax()))
-        return np.array(path[::-1], float)
+        return rising_path(-self.log).astype(float)
 
     def refined(self, knots: np.ndarray, start: np.ndarray, sign: int = 1) -> tuple[float, Course]:
         """The best course with those knots near `start`: its first stage, and the rise of each piece."""
@@ -104,17 +100,13 @@ class _Evidence:
         return -found.fun, Course(knots, self.first_hpf + self.bin_h * found.x.cumsum())
 
 
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
 def _ramps(time: PerFrame, knots: np.ndarray) -> Float[np.ndarray, "frames knots"]:
     return np.column_stack([np.ones(len(time)), ((time[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1)])
 
 
 def _best_knots(time: PerFrame, path: PerFrame, knots: np.ndarray) -> np.ndarray:
     """One more knot, and then each moved, to follow `path` most closely."""
-    candidates = time[_spread(len(time), _SEARCHED_FRAMES)][1:-1]
+    candidates = time[evenly(len(time), _SEARCHED_FRAMES)][1:-1]
 
     def added_to(kept: np.ndarray) -> np.ndarray:
         basis = np.linalg.qr(_ramps(time, kept))[0]
@@ -156,7 +148,7 @@ def fit_course(distributions: Distributions, time: PerFrame, hpf_range: tuple[fl
 
 
 def _likeliest_course(distributions: Distributions, time: PerFrame, hpf_range: tuple[float, float]) -> Course:
-    rows, span = _spread(len(time), _FITTED_FRAMES), time[-1] - time[0]
+    rows, span = evenly(len(time), _FITTED_FRAMES), time[-1] - time[0]
     evidence = _Evidence(distributions.take(rows), (time[rows] - time[0]) / span, hpf_range)
     knots = np.array([0.0, 1.0])
     rising, falling = (np.array([first, last - first]) for first, last in evidence.searched_lines())

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy.spatial import cKDTree
 
 from zfjax.io.movie import Movie
+from zfjax.ops.even_rows import some_rows
 
 # A point that lies this many times farther out than most is debris.
 DEBRIS_DISTANCE = 3.5
@@ -25,10 +26,6 @@ class Drift(NamedTuple):
 
     def undone(self, cloud: Cloud, n: int) -> Cloud:
         return (cloud - self.centres[n]) @ self.turns[n]
-
-
-def some_rows(count: int, most: int) -> slice:
-    return slice(None, None, -(-count // most))
 
 
 def without_debris(cloud: Cloud) -> Cloud:

@@ -8,6 +8,7 @@ from jaxtyping import Float, Shaped
 from scipy.spatial.distance import cdist
 
 from zfjax.ops.clouds import covariance, rms_radius
+from zfjax.ops.even_rows import evenly
 from zfjax.ops.views import cloud_views
 
 MAX_EXAMPLES = 600
@@ -73,7 +74,7 @@ def learn_familiarity(
     inputs: Sequence[np.ndarray], embryos: Shaped[np.ndarray, " frames"], are_clouds: bool
 ) -> Familiarity:
     """Distances are measured in units of how much one embryo differs from the nearest other."""
-    rows = np.unique(np.linspace(0, len(inputs) - 1, MAX_EXAMPLES).astype(int))
+    rows = evenly(len(inputs), MAX_EXAMPLES)
     inputs, embryos = [inputs[n] for n in rows], embryos[rows]
     if are_clouds:  # missed nuclei are normal, and so are slightly other proportions
         rng = np.random.default_rng(0)

@@ -13,6 +13,7 @@ from zfjax.io.frames import Frames
 from zfjax.io.loading import load_each
 from zfjax.kernels.hosts import over_hosts
 from zfjax.kernels.launches import compute_each
+from zfjax.ops.even_rows import evenly
 from zfjax.ops.projection import network_image
 from zfjax.staging.estimates import movie_rows
 
@@ -60,7 +61,7 @@ def followed_eggs(frames: Frames) -> dict[int, Circles]:
         found = over_hosts(lambda own: compute_each(in_run, own, "Finding eggs"), runs)
         return {row: own[n] for (rows, _), own in zip(runs, found, strict=True) for n, row in enumerate(rows)}
 
-    sized = [rows[np.unique(np.linspace(0, len(rows) - 1, _SIZED_FRAMES).astype(int))] for rows in movies]
+    sized = [rows[evenly(len(rows), _SIZED_FRAMES)] for rows in movies]
     circles, runs = by_row([(row, None) for rows in sized for row in rows[:, None]]), []
     for rows, some in zip(movies, sized, strict=True):
         if len(radii := np.concatenate([circles[row][:, 2] for row in some])):
@@ -73,7 +74,7 @@ def followed_eggs(frames: Frames) -> dict[int, Circles]:
 
 def smallest_egg_px(frames: Frames) -> float | None:
     """The least diameter of a frame's typical egg, among some frames. `None` unless most of them show eggs."""
-    rows = np.unique(np.linspace(0, len(frames.index) - 1, _SURVEYED_FRAMES).astype(int)).tolist()
+    rows = evenly(len(frames.index), _SURVEYED_FRAMES).tolist()
     planes = frames.in_focus().inputs
     radii = [np.median(eggs[:, 2]) for eggs in load_each(lambda row: find_eggs(planes[row]), rows) if len(eggs)]
     return 2 * float(min(radii)) if len(radii) > len(rows) / 2 else None

@@ -15,10 +15,11 @@ from zfjax.io.frames import Frames
 from zfjax.io.movie import Movie
 from zfjax.kernels.launches import compute_each
 from zfjax.ops.clouds import rms_radius
+from zfjax.ops.even_rows import evenly, some_rows
 from zfjax.staging import affine_course
 from zfjax.staging.affine_course import Course, Embryo
-from zfjax.staging.alignment import align_movies, evenly
-from zfjax.staging.drift import follow_drift, search_tree, some_rows, spacing, without_debris
+from zfjax.staging.alignment import align_movies
+from zfjax.staging.drift import follow_drift, search_tree, spacing, without_debris
 
 KEY_FRAMES, QUICK_KEY_FRAMES, MIN_KEY_FRAMES, MIN_NUCLEI = 24, 8, 3, 8
 # Widths of a nucleus, in spacings. The narrow one serves species whose every cell has its fixed place.
