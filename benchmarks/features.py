@@ -31,8 +31,8 @@ def _theirs(backbone: str, mode: str, count: int, batch: int, repeats: int) -> F
 
 
 def features(bench: Bench) -> Iterator[Figures]:
-    # Side by side, each core takes a batch of its own, as zfjax's do.
-    layouts = ("", ", side by side") if bench.on_cpu and not bench.small else ("",)
+    # Side by side, each core takes a batch of its own, or two, as zfjax's do.
+    layouts = ("", ", side by side", ", side by side, twice") if bench.on_cpu and not bench.small else ("",)
     modes = ("eager", "compiled") if bench.compile_cnn_peers and not bench.small else ("eager",)
     for backbone, batch, count in (("dinov2-small", 8, 48), ("resnet18", 32, 320)):
         batch, count, repeats = (2, 2, 1) if bench.small else (batch, count, 5) if bench.on_cpu else (256, 2048, 5)

@@ -156,4 +156,7 @@ def frame_latency(bench: Bench) -> Iterator[Figures]:
         if model == "pointnet" and bench.on_cpu:
             modes.append(f"{modes[-1]}, cloud by cloud")
         peers = {f"PyTorch, {mode}": bench.peer(_peer, "frame", case, mode, *counts) for mode in modes}
-        yield bench.record("frame_latency", model, alone(_our_frame, case, *counts), peers)
+        yield bench.record("frame_latency", model, ours := alone(_our_frame, case, *counts), peers)
+        if model in CNNS and bench.on_cpu and not bench.small:
+            peers = {"PyTorch, int8": bench.peer(_peer, "frame", case, "int8", *counts)}
+            yield bench.record("frame_latency", f"{model}, against int8", ours, peers)

@@ -1,6 +1,5 @@
 """The frozen backbones in PyTorch, spared the same work as zfjax's: folded norms, and only the patches in the disc."""
 
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.measuring import Figures, timed
-from benchmarks.peers.torch_runs import DEVICE, HALF, ON_GPU
+from benchmarks.peers.torch_runs import DEVICE, HALF, ON_GPU, in_int8
 from zfjax.cores import cpu_cores
 
 WIDTH, HEADS, PATCH_PX = 384, 6, 14
@@ -75,30 +74,19 @@ class Resnet18(nn.Module):
         return torch.cat(pooled[1:], 1)
 
 
-def _in_int8(network: nn.Module, example: Tensor) -> nn.Module:
-    """PyTorch's own quantisation, on oneDNN: calibrated for convolutions, and dynamic for a transformer."""
-    from torch.ao import quantization
-    from torch.ao.quantization import quantize_fx
-
-    warnings.simplefilter("ignore")  # of its deprecation
-    torch.backends.quantized.engine = "onednn"
-    if isinstance(network, Dinov2):
-        return quantization.quantize_dynamic(network, {nn.Linear})
-    observed = quantize_fx.prepare_fx(network, quantization.get_default_qconfig_mapping("onednn"), (example,))
-    observed(example)
-    return quantize_fx.convert_fx(observed)
-
-
 @torch.no_grad()
 def describe(backbone: str, mode: str, images: np.ndarray, batch: int, repeats: int) -> Figures:
     """Per image. The weights are random, which changes no time."""
-    torch.backends.cudnn.benchmark, streams = True, cpu_cores() if "side by side" in mode else 1
-    torch.set_num_threads(threads := cpu_cores() // streams)
+    torch.backends.cudnn.benchmark, streams = (
+        True,
+        cpu_cores() * (1 + ("twice" in mode)) if "side by side" in mode else 1,
+    )
+    torch.set_num_threads(threads := max(1, cpu_cores() // streams))
     pixels = torch.tensor(images / np.float32(255)).reshape(*images.shape[:3], -1).movedim(3, 1).to(DEVICE)
     built = {"dinov2-small": Dinov2, "resnet18": Resnet18}[backbone](pixels.shape[2], pixels.shape[1]).to(DEVICE).eval()
     network: Callable[[Tensor], Tensor]
     if "int8" in mode:
-        network = _in_int8(built, pixels[:4])
+        network = in_int8(built, pixels[:4], dynamic=isinstance(built, Dinov2))
     else:
         dtype = torch.bfloat16 if HALF else torch.float32
         network, pixels = built.to(dtype, memory_format=torch.channels_last), pixels.to(dtype)  # type: ignore[call-overload]

@@ -1,6 +1,7 @@
 """PyTorch at its fastest: bfloat16 where native, channels last, fused Adam, `torch.compile` and CUDA graphs."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,20 @@ def _network(case: Case, batch: int, mode: str = "") -> tuple[torch.nn.Module, t
 
 def in_mode(function: Callable, mode: str, **options: bool) -> Callable:
     return torch.compile(function, dynamic=False, options={**options} or None) if "compiled" in mode else function
+
+
+def in_int8(network: torch.nn.Module, example: torch.Tensor, dynamic: bool = False) -> torch.nn.Module:
+    """PyTorch's own quantisation, on oneDNN: calibrated for convolutions, or `dynamic` for a transformer."""
+    from torch.ao import quantization
+    from torch.ao.quantization import quantize_fx
+
+    warnings.simplefilter("ignore")  # of its deprecation
+    torch.backends.quantized.engine = "onednn"
+    if dynamic:
+        return quantization.quantize_dynamic(network, {torch.nn.Linear})
+    observed = quantize_fx.prepare_fx(network, quantization.get_default_qconfig_mapping("onednn"), (example,))
+    observed(example)
+    return quantize_fx.convert_fx(observed)
 
 
 def _replayed(work: Callable[[], Any]) -> Callable[[], Any]:
@@ -81,8 +96,9 @@ def step(case: Case, mode: str, folds: int, steps: int, repeats: int) -> Figures
 @torch.no_grad()
 def frame(case: Case, mode: str, frames: int, repeats: int) -> Figures:
     network, x = _network(case, case.samples if case.takes_clouds else 1)
-    dtype = torch.bfloat16 if HALF else torch.float32
+    dtype = torch.bfloat16 if HALF and mode != "int8" else torch.float32
     network, x = network.eval().to(dtype), x.to(dtype)
+    network = in_int8(network, x) if mode == "int8" else network
     predict = in_mode(
         lambda x: (network(x)[0] if case.takes_clouds else network(x)).float().mean(), mode, freezing=True
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -71,9 +71,7 @@ def train_folds(
     layout: Layout | None = None,
 ) -> Trained:
     """Train every fold. The result of each depends only on the seed, its number, its rows and its settings."""
-    # A fold's scaling may take as long as its steps, and a CNN's first weights take gigabytes.
-    with ThreadPoolExecutor(1 if task.convolutional else min(cpu_cores(), 4)) as pool:
-        states = list(pool.map(lambda fold: first_state(task, fold, seed), folds))
+    states = _side_by_side(lambda fold: first_state(task, fold, seed), folds, in_turn=task.convolutional)
     every = validation.every if validation else monitor.every if monitor else steps
     looks = -(-steps // every)
     record = Trained(
@@ -93,6 +91,15 @@ def train_folds(
     def rows_of(span: range) -> np.ndarray:
         return np.stack([batch_rows(fold, seed, span, batch) for fold in folds])
 
+    def look(n: int) -> None:
+        variables, number = _local(states[n].variables), (done - 1) // every
+        if monitor:
+            record.monitored[n, number] = monitor.score(variables, folds[n])
+        if validation:
+            record.scores[n, number] = validation.score(variables, folds[n])
+            if record.scores[n, :, 0].argmin() == number:
+                record.variables[n] = on_host(variables)
+
     with progress_bar(None, "Training", "step", total=steps, initial=done) as bar:
         for span, data, rows in feed(shared, rows_of, range(done, steps), every):
             states, losses = advance(states, data, rows)
@@ -101,7 +108,7 @@ def train_folds(
             record.losses[:, span.start : span.stop] = losses
             done = span.stop
             if done % every == 0 or done == steps:
-                _look(validation, monitor, states, folds, record, (done - 1) // every)
+                _side_by_side(look, range(len(folds)), in_turn=task.convolutional or validation is not None)
             store.save_if_due(done, ([state[:-1] for state in states], record))
             bar.set_postfix(loss=f"{losses.mean():.3g}", refresh=False)
             bar.update(len(span))
@@ -114,21 +121,10 @@ def _local(variables: Variables) -> Variables:
     return variables if jax.device_count() == 1 else on_host(variables)
 
 
-def _look(
-    validation: Validation | None,
-    monitor: Monitor | None,
-    states: list[FoldState],
-    folds: Sequence[Fold],
-    record: Trained,
-    look: int,
-) -> None:
-    for n, (state, fold) in enumerate(zip(states, folds, strict=True)):
-        if monitor:
-            record.monitored[n, look] = monitor.score(_local(state.variables), fold)
-        if validation:
-            record.scores[n, look] = validation.score(_local(state.variables), fold)
-            if record.scores[n, :, 0].argmin() == look:
-                record.variables[n] = on_host(state.variables)
+def _side_by_side(work: Callable[[Any], Any], items: Sequence[Any], in_turn: bool) -> list[Any]:
+    """A fold's scaling and scoring may take as long as its steps. A CNN's fill the cores, and take gigabytes."""
+    with ThreadPoolExecutor(min(cpu_cores(), 4)) as pool:
+        return list((map if in_turn else pool.map)(work, items))
 
 
 def _require_finite(losses: Float[np.ndarray, "folds steps"], folds: Sequence[Fold], span: range) -> None:
