@@ -150,11 +150,13 @@ def _at_winners(
 def _maxima(
     implementation: Implementation, dtype: DTypeLike, mlp: Sequence[Layer], kernel: Array, points: Array
 ) -> Array:
-    """With no gradient wanted, the search's own maxima are the answer."""
+    """With no gradient wanted, the search's own maxima are the answer, unless they are in int8."""
     if implementation == "xla":
         return device.matmul(_hidden(mlp, points, dtype), kernel, dtype).max(1)
     if implementation == "hopper":
         return _kernels().maxima_and_winners(mlp, kernel, points, with_winners=False)[0]
+    if implementation == "int8":
+        return _at_winners_by_cloud(dtype, _winners_in_int8(dtype, mlp, kernel, points), mlp, kernel, points)
     return _search_by_cloud(lambda scores: scores.max(0), dtype, mlp, kernel, points)
 
 
