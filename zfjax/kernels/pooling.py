@@ -157,7 +157,8 @@ def _maxima(
         return _kernels().maxima_and_winners(mlp, kernel, points, with_winners=False)[0]
     if implementation == "int8":
         return _at_winners_by_cloud(dtype, _winners_in_int8(dtype, mlp, kernel, points), mlp, kernel, points)
-    return _search_by_cloud(lambda scores: scores.max(0), dtype, mlp, kernel, points)
+    # Fused with its product, the maximum takes gigabytes when frames run side by side.
+    return _search_by_cloud(lambda scores: jax.lax.optimization_barrier(scores).max(0), dtype, mlp, kernel, points)
 
 
 def _maxima_forward(
