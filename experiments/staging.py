@@ -71,7 +71,8 @@ class Staging(Experiment):
         ]
         known = {name for model, _ in rows for name in model.values}
         table, predictions = [], {}
-        for model, data in rows:
+        # PointNet goes first: its small steps are slower in a heap that the CNNs have used.
+        for model, data in sorted(rows, key=lambda row: row[0].takes == "images"):
             own = frames if data == self.data else load(data)
             if own.synthetic and model.takes == "images":
                 own = images = images or projected(own)
