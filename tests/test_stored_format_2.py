@@ -12,6 +12,7 @@ from test_stored_formats import CLOUDS, IMAGES, stored_run
 
 import zfjax
 from zfjax.kernels import device
+from zfjax.models.frozen import backbone_weights
 
 
 class Radii(nn.Module):
@@ -47,11 +48,12 @@ def stored(tmp_path_factory):
 @pytest.mark.skipif(not device.on_cpu(), reason="an accelerator draws other samples of a cloud")
 @pytest.mark.parametrize("name", [*STAGERS, "features", "one-pass"])
 def test_a_model_gives_its_answers(stored, name, monkeypatch, request):
-    if from_hub := name in ("atlas", "features"):  # their backbones run in the device's fastest format
+    monkeypatch.setattr(device, "fast_int8", lambda: False)  # as when the answers were stored
+    if from_hub := name in ("atlas", "features"):  # their backbones run in the device's fast floating format
         request.getfixturevalue("hub_resnet")
+        monkeypatch.setattr(f"zfjax.models.{name}.backbone_weights", backbone_weights.__wrapped__)
     else:
         monkeypatch.setattr(device, "fast_dtype", lambda: jnp.float32)
-        monkeypatch.setattr(device, "fast_int8", lambda: False)
     wanted = json.loads((stored / "answers.json").read_text())[name]
     assert np.ptp(wanted[:2] if name not in STAGERS else wanted[::3]) > 1e-3
     np.testing.assert_allclose(answers(stored / name), wanted, rtol=0.03 if from_hub else 1e-3, atol=0.01 * from_hub)
