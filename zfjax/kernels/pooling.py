@@ -169,12 +169,11 @@ def _maxima_forward(
         return maxima, jax.tree_util.Partial(_back_on_hopper, mlp, kernel, points, winners)
     if implementation == "xla":
         winners = jnp.argmax(_hidden(mlp, points, dtype) @ kernel.astype(dtype), axis=1)
-        return jax.vjp(
-            lambda mlp, k, points: _at_winners(lambda x: _hidden(mlp, x, dtype), winners, k.T, points),
-            mlp,
-            kernel,
-            points,
-        )
+
+        def at_winners(mlp: Sequence[Layer], kernel: Array, points: Array) -> Array:
+            return _at_winners(lambda x: _hidden(mlp, x, dtype), winners, kernel.T, points)
+
+        return jax.vjp(at_winners, mlp, kernel, points)
     if implementation == "narrow":
         return _narrow_forward(dtype, mlp, kernel, points)
     if implementation == "int8":

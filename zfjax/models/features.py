@@ -94,14 +94,10 @@ class FrozenFeatures(Views):
         return frozen or backbone_weights(self.settings.backbone)
 
     def encode(self, examples: Sequence[np.ndarray], targets: np.ndarray, pretrained: PyTree) -> Encoded:
-        describe, rows = (
-            functools.partial(self._describe, None, self._or_hub(pretrained["backbone"])),
-            np.arange(len(examples)),
-        )
-        size = images_per_launch(self.settings.samples * self.settings.image_px**2)
-        return Encoded(
-            {"features": in_batches(describe, np.asarray(examples), size, "Describing")}, rows, rows[:, None]
-        )
+        describe = functools.partial(self._describe, None, self._or_hub(pretrained["backbone"]))
+        size, rows = images_per_launch(self.settings.samples * self.settings.image_px**2), np.arange(len(examples))
+        features = in_batches(describe, np.asarray(examples), size, "Describing")
+        return Encoded({"features": features}, rows, rows[:, None])
 
     def scaling(self, by_row: PyTree, rows: Int[np.ndarray, " rows"]) -> dict[str, np.ndarray]:
         return feature_scaling(by_row["features"][np.unique(rows)])

@@ -21,7 +21,8 @@ FIXED = "fixed"
 def fixed_layers(params: dict[str, Any]) -> dict[str, Any]:
     """That collection. The first layer, with its few channels, and the output keep their precision."""
     if "kernel" not in params:
-        return {name: fixed_layers(part) for name, part in params.items() if name not in ("norm", "output")}
+        parts = {name: part for name, part in params.items() if isinstance(part, dict) and name != "output"}
+        return {name: fixed_layers(part) for name, part in parts.items()}
     kernel = np.asarray(params["kernel"])
     bias = np.asarray(params.get("bias", np.zeros(kernel.shape[-1], np.float32)))
     return fixed_layer(kernel, bias, few_rows=kernel.ndim == 2) if kernel.shape[-2] > 3 else {}
