@@ -105,5 +105,5 @@ def test_minutes_per_frame_sets_the_clock_of_movies_that_have_none(groups, tmp_p
 )
 def test_a_manifests_control_is_found_as_a_plate_maps_is(groups, control):
     assert choose_control("m.csv", pd.Series(groups), None) == control
-    with pytest.raises(zfjax.InputError, match="which is the control"):
+    with pytest.raises(zfjax.InputError, match="which group is the control"):
         choose_control("m.csv", pd.Series(["DMSO", "water", "drug"]), None)

@@ -140,7 +140,7 @@ def test_each_plate_has_its_own_wells():
 @pytest.mark.parametrize(
     ("change", "options", "words"),
     [
-        (lambda table: table.replace("DMSO", "X").drop(columns="concentration"), {}, "which is the control"),
+        (lambda table: table.replace("DMSO", "X").drop(columns="concentration"), {}, "which treatment is the control"),
         (lambda table: table, {"control": "water"}, "from: DMSO, drug"),
         (lambda table: table, {"positive": "daed"}, "labels: dead, alive"),
         (lambda table: table, {"time": 3}, "Leave `time` out"),

@@ -35,7 +35,7 @@ def error(ours, theirs):
     ("implementation", "dtype", "for_values", "for_gradients"),
     [
         ("by_cloud", jnp.float32, 1e-5, 1e-2),
-        ("narrow", jnp.float32, 1e-4, 1e-2),
+        ("narrow", jnp.float32, 1e-5, 1e-2),
         ("narrow", jnp.bfloat16, 1e-2, 0.15),
         ("xla", jnp.float32, 1e-5, 1e-5),
         ("by_cloud", jnp.bfloat16, 1e-2, 0.15),
@@ -68,7 +68,7 @@ def test_winners_sought_in_int8_lose_no_more_than_bfloat16_rounds_away():
         return jax.jit(lambda x: jax.vjp(lambda x: pooled_mlp(layers, x, implementation, jnp.bfloat16), x)[0])(points)
 
     exact = dense(layers, points)
-    assert error(in_training("int8"), exact) < 1.2 * error(in_training("by_cloud"), exact) < 1e-2
+    assert error(in_training("int8"), exact) < error(in_training("by_cloud"), exact) < 1e-2
 
 
 @pytest.mark.parametrize("rows", [1, 37, 96, 4096])

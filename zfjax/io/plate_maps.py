@@ -98,7 +98,7 @@ def read_plate_map(source: TableSource) -> PlateMap:
     return PlateMap(cells, layout.table[~repeated])
 
 
-def control_wells(name: str, wells: pd.DataFrame, control: str | None) -> pd.Series:
+def control_wells(name: str, wells: pd.DataFrame, control: str | None, noun: str = "treatment") -> pd.Series:
     """Which wells are the control: those of the treatment named, or named like one, or else at concentration 0."""
     names, undosed = wells.treatment.unique().tolist(), ~(wells.concentration > 0)
     # A solvent that is itself tested at several concentrations is no control by its name alone.
@@ -112,5 +112,5 @@ def control_wells(name: str, wells: pd.DataFrame, control: str | None) -> pd.Ser
         named = wells.treatment == matches[0]
         return named & undosed if (named & undosed).any() else named
     if matches or control or wells.concentration.isna().all():
-        raise InputError(f"{name}: say which is the control with `control`, from: {', '.join(names)}.")
+        raise InputError(f"{name}: say which {noun} is the control with `control`, from: {', '.join(names)}.")
     return wells.concentration == 0

@@ -15,9 +15,9 @@ from zfjax.staging.kimmel import pace
 _PLAIN_CONTROLS = r"control|ctrl|wt|wild[ _-]?type|untreated"
 
 
-def _control_rows(name: str, table: pd.DataFrame, control: str | None) -> pd.Series:
+def _control_rows(name: str, table: pd.DataFrame, control: str | None, noun: str) -> pd.Series:
     plain = table.treatment[table.treatment.str.fullmatch(_PLAIN_CONTROLS, case=False)].unique()
-    return control_wells(name, table, control or (plain[0] if len(plain) == 1 else None))
+    return control_wells(name, table, control or (plain[0] if len(plain) == 1 else None), noun)
 
 
 def choose_control(name: str, groups: pd.Series, control: str | None) -> str:
@@ -30,7 +30,7 @@ def choose_control(name: str, groups: pd.Series, control: str | None) -> str:
     if len({group.casefold() for group in names}) < len(names):
         raise InputError(f"{name}: some groups differ only in letter case ({', '.join(names)}). Use one spelling.")
     table = pd.DataFrame({"treatment": names, "concentration": np.nan})
-    return table.treatment[_control_rows(name, table, control)].item()
+    return table.treatment[_control_rows(name, table, control, "group")].item()
 
 
 def with_plate_map(frames: Frames, layout: PlateMap, control: str | None) -> tuple[Frames, str]:
@@ -47,7 +47,7 @@ def with_plate_map(frames: Frames, layout: PlateMap, control: str | None) -> tup
         if (heading := layout.column(column.replace("_", ""), column))
     }
     wells = replace(treatments, table=treatments.table.assign(**numbers)).on_plates(index.plate.unique().tolist())
-    is_control = _control_rows(name, wells, control)
+    is_control = _control_rows(name, wells, control, "treatment")
     doses = wells.concentration.map(lambda dose: "" if np.isnan(dose) else f" {dose:g} {unit}".rstrip())
     wells["group"] = wells.treatment + doses.where(
         wells.groupby("treatment").concentration.transform("nunique") > 1, ""
