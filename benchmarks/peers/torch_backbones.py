@@ -77,10 +77,8 @@ class Resnet18(nn.Module):
 @torch.no_grad()
 def describe(backbone: str, mode: str, images: np.ndarray, batch: int, repeats: int) -> Figures:
     """Per image. The weights are random, which changes no time."""
-    torch.backends.cudnn.benchmark, streams = (
-        True,
-        cpu_cores() * (1 + ("twice" in mode)) if "side by side" in mode else 1,
-    )
+    torch.backends.cudnn.benchmark = True
+    streams = cpu_cores() * (1 + ("twice" in mode)) if "side by side" in mode else 1
     torch.set_num_threads(threads := max(1, cpu_cores() // streams))
     pixels = torch.tensor(images / np.float32(255)).reshape(*images.shape[:3], -1).movedim(3, 1).to(DEVICE)
     built = {"dinov2-small": Dinov2, "resnet18": Resnet18}[backbone](pixels.shape[2], pixels.shape[1]).to(DEVICE).eval()

@@ -204,10 +204,8 @@ def score_eggs(
         **options,
     }
     outputs = (*OUTPUTS, "wells.csv", *(treatments.TABLES if layout and layout.column("treatment") else ()))
-    inputs, sources = (
-        (*listed.files, plate_map, corrections, code_file(model_code)),
-        Sources({"input": images}, reading, pattern),
-    )
+    inputs = (*listed.files, plate_map, corrections, code_file(model_code))
+    sources = Sources({"input": images}, reading, pattern)
     with own_folder(out, identity, outputs, overwrite, inputs, sources=sources) as folder:
         detector = classifier.detector
         announce(f"Scoring {len(listed.images)} images")

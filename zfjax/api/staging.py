@@ -20,6 +20,7 @@ from zfjax.io.tables import TableSource
 from zfjax.kernels.hosts import over_hosts
 from zfjax.models.model import Model
 from zfjax.progress import log
+from zfjax.reports.phrases import counted
 from zfjax.staging import kimmel
 from zfjax.staging.stager import READY_MODEL, SYNTHETIC_NOTE, Stager, load_stager
 from zfjax.staging.stages import Staged, stage_frames
@@ -136,7 +137,7 @@ def stage(
     outputs = ["stages.csv", "movies.csv", "report.html"] + ["landmarks.csv"] * zebrafish
     inputs, sources = [*frames.files, code_file(model_code)], Sources({"input": data}, reading, pattern)
     with own_folder(out, identity, outputs, overwrite, inputs, sources=sources) as folder:
-        announce(f"Staging {len(frames.index)} frame{'s' * (len(frames.index) != 1)}")
+        announce(f"Staging {counted(len(frames.index), 'frame')}")
         staged = stage_frames(frames, stager)
         stages = _stage_table(staged, stager, zebrafish)
         if folder:

@@ -35,6 +35,7 @@ class Stage(_Staging):
 
     def run(self) -> None:
         from zfjax.io.files import is_image
+        from zfjax.reports.phrases import counted
 
         # Each thread's own heap would keep its large frames, and a video would take twice the memory.
         keep_freed_memory(one_heap=self.model is None or is_image(self.data))
@@ -42,8 +43,7 @@ class Stage(_Staging):
         staged, dead = stages[stages.hpf.notna()], stages.embryo[stages.flag == "dead"].nunique()
         embryos = stages.embryo[stages.hpf.notna() | (stages.flag == "dead")].nunique()
         found = f", {staged.hpf.min():.2f} to {staged.hpf.max():.2f} hpf" if len(staged) else ""
-        frames = f"{len(staged)} frame{'s' * (len(staged) != 1)}"
-        print(f"{embryos} embryo{'s' * (embryos != 1)}, {frames}{found}." + f" {dead} died." * (dead > 0))
+        print(f"{counted(embryos, 'embryo')}, {counted(len(staged), 'frame')}{found}." + f" {dead} died." * (dead > 0))
         reasons = stages.flag[~stages.flag.isin(["", "dead"])].str.replace(
             r" \(.*\)|(?<=^unreadable).*", "", regex=True
         )

@@ -35,11 +35,6 @@ def centred(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "3 points
     return xyz
 
 
-def covariance(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "3 3"]:
-    xyz = centred(cloud)
-    return np.array([[a @ b for b in xyz] for a in xyz]) / len(cloud)
-
-
 def canonical(cloud: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points 3"]:
     """The cloud about its centroid, innermost point first: the same for any origin and order of rows."""
     xyz = centred(cloud)

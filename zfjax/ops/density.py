@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from scipy.spatial import cKDTree
 
 from zfjax.ops.clouds import rms_radius
+from zfjax.ops.even_rows import some_rows
 
 VOXELS = 64
 # About this share of a cloud's points may lie anywhere: debris, or parts that the other embryo lacks.
@@ -42,7 +43,8 @@ def spread_along_sheet(cloud: Float[np.ndarray, "points 3"], rng: np.random.Gene
 
 def grid_density(cloud: Float[np.ndarray, "points 3"], blur: Float[np.ndarray, "3"]) -> Density:
     """A Gaussian about every point of a whitened cloud, `blur` wide along each axis."""
-    low, high = np.quantile(cloud[:: -(-len(cloud) // 20_000)], [0.001, 0.999], axis=0) + 3 * np.stack([-blur, blur])
+    some = cloud[some_rows(len(cloud), 20_000)]
+    low, high = np.quantile(some, [0.001, 0.999], axis=0) + 3 * np.stack([-blur, blur])
     voxel, fine = (high - low) / (VOXELS - 1), 2 * VOXELS
     # Points are binned at half a voxel. One product then blurs and samples an axis, and moves it to the end.
     bins = np.round(2 * (cloud - low) / voxel).astype(int)

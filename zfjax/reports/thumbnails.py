@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from zfjax.ops.even_rows import some_rows
 from zfjax.reports.page import jpeg_url
 
 # All pictures of a page share these pixels, so that a large plate's page still opens at once.
@@ -21,13 +22,13 @@ def _cloud_view(clouds: Sequence[np.ndarray]) -> tuple[list[int], float]:
 
 def _box(cloud: np.ndarray) -> Float[np.ndarray, "2 3"]:
     """Its corners, less a few stray points."""
-    some = np.sort(cloud[:: -(-len(cloud) // 1000)], axis=0)
+    some = np.sort(cloud[some_rows(len(cloud), 1000)], axis=0)
     return some[[len(some) // 200, -1 - len(some) // 200]].astype(float)
 
 
 def cloud_picture(cloud: np.ndarray, axes: list[int], reach: float, side_px: int) -> UInt8[np.ndarray, "px px"]:
     """Nuclei as spots of light, the near ones brighter."""
-    some = cloud[:: -(-len(cloud) // DRAWN_NUCLEI)]
+    some = cloud[some_rows(len(cloud), DRAWN_NUCLEI)]
     across, up, depth = ((some - _box(cloud).mean(0))[:, axes] / reach).T
     column, row = (np.floor((1 + along) / 2 * side_px).astype(int) for along in (across, -up))
     inside = (np.minimum(row, column) >= 0) & (np.maximum(row, column) < side_px)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy.spatial.distance import cdist
 
-from zfjax.ops.clouds import covariance, rms_radius
+from zfjax.ops.clouds import rms_radius
 from zfjax.ops.even_rows import evenly
 from zfjax.ops.views import cloud_views
 
@@ -51,7 +51,7 @@ class Familiarity(NamedTuple):
 def _cloud_traits(clouds: Sequence[np.ndarray], detected: float = 1.0) -> Float[np.ndarray, "frames traits"]:
     views = cloud_views(clouds, [detected] * 2, points=1024)
     shape = [np.concatenate([view.mean((0, 1)), view.std((0, 1))]) for view in views]
-    variances = [np.linalg.eigvalsh(covariance(cloud)) for cloud in clouds]
+    variances = [np.linalg.eigvalsh(np.cov(cloud.T, bias=True)) for cloud in clouds]
     return np.column_stack([shape, 0.5 * np.log(np.clip(variances, 1e-12, None))])
 
 

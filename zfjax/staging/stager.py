@@ -63,9 +63,8 @@ class Stager:
         frame = jnp.asarray(frame, jnp.float32)
         self._require_input(frame.shape)
         frame = frame if self.model.takes == "clouds" else at_full_contrast(frame, self.input_px)
-        return Regression(self.model).answers(variables.state, self.model.pipeline.apply(variables, key, frame[None]))[
-            0
-        ]
+        outputs = self.model.pipeline.apply(variables, key, frame[None])
+        return Regression(self.model).answers(variables.state, outputs)[0]
 
     def outputs(self, frames: Sequence[ArrayLike] | ArrayLike) -> Float[np.ndarray, "frames *outputs"]:
         """The module's own outputs for the frames that `predict` takes, as the mean over views."""
